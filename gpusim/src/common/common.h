@@ -1,0 +1,49 @@
+/* Helpers that are linked into every library, and exported by none. */
+#pragma once
+
+#include <stddef.h>
+
+#define KiB ((size_t)1 << 10)
+#define MiB ((size_t)1 << 20)
+#define GiB ((size_t)1 << 30)
+#define MAX_DEVICES 16
+
+#define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Defines a function that ignores its arguments and returns `result`. Using it says that the
+ * function was reviewed: either it has no output that the host reads, or `result` is an error.
+ * The assembler name keeps the definition from clashing with the header's prototype. */
+#define REVIEWED(function, result)                                                                 \
+  _Static_assert(sizeof(&function), "a header declares it");                                       \
+  int reviewed_##function(void) __asm__(#function);                                                \
+  int reviewed_##function(void) {                                                                  \
+    return (result);                                                                               \
+  }
+
+#pragma GCC visibility push(hidden)
+
+_Noreturn void abort_not_simulated(const char *function, const char *library);
+
+/* The number in the environment variable `name`. Anything but a number ends the process. */
+size_t setting(const char *name, size_t fallback);
+
+/* The devices of the simulated machine, whatever CUDA_VISIBLE_DEVICES says. */
+int installed_device_count(void);
+
+/* Zeroed host memory. It aborts rather than return NULL. */
+void *allocate_zeroed(size_t size);
+
+/* Like memmove and memset, but pages that would not change are not written. Most of a simulated
+ * device is zeros, and so costs the host nothing. */
+void copy_sparsely(void *destination, const void *source, size_t size);
+void set_sparsely(void *destination, int value, size_t size);
+
+static inline size_t min_size(size_t a, size_t b) {
+  return a < b ? a : b;
+}
+
+static inline size_t round_up(size_t size, size_t step) {
+  return (size + step - 1) / step * step;
+}
+
+#pragma GCC visibility pop

@@ -1,0 +1,111 @@
+/* Choosing and describing devices. */
+#include "runtime.h"
+
+#include <stdio.h>
+
+cudaError_t ensure_context(void) {
+  RETURN_IF_ERROR(cuInit(0));
+  CUcontext context;
+  RETURN_IF_ERROR(cuCtxGetCurrent(&context));
+  return context ? cudaSuccess : cudaSetDevice(0);
+}
+
+cudaError_t cudaSetDevice(int device) {
+  RETURN_IF_ERROR(cuInit(0));
+  CUcontext context;
+  RETURN_IF_ERROR(cuDevicePrimaryCtxRetain(&context, device));
+  return remember(cuCtxSetCurrent(context));
+}
+
+cudaError_t cudaGetDevice(int *device) {
+  RETURN_IF_ERROR(cuInit(0));
+  if (cuCtxGetDevice(device) != CUDA_SUCCESS) {
+    *device = 0;
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+  *count = 0;
+  RETURN_IF_ERROR(cuInit(0));
+  return remember(cuDeviceGetCount(count));
+}
+
+cudaError_t cudaDriverGetVersion(int *version) {
+  return remember(cuDriverGetVersion(version));
+}
+
+cudaError_t cudaRuntimeGetVersion(int *version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function,
+                                             unsigned int version, unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *query_result) {
+  RETURN_IF_ERROR(cuInit(0));
+  RETURN_IF_ERROR(cuGetProcAddress_v2(symbol, function, version, flags, NULL));
+  if (query_result) {
+    *query_result = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
+  }
+  return cudaSuccess;
+}
+
+/* Attributes have the same numbers in both APIs. */
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device) {
+  RETURN_IF_ERROR(cuInit(0));
+  return remember(cuDeviceGetAttribute(value, (CUdevice_attribute)attribute, device));
+}
+
+static int attribute_of(int device, enum cudaDeviceAttr attribute) {
+  int value = 0;
+  cudaDeviceGetAttribute(&value, attribute, device);
+  return value;
+}
+
+cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device) {
+  RETURN_IF_ERROR(cuInit(0));
+  size_t capacity;
+  RETURN_IF_ERROR(cuDeviceTotalMem_v2(&capacity, device));
+  *properties = (struct cudaDeviceProp){
+      .totalGlobalMem = capacity,
+      .major = attribute_of(device, cudaDevAttrComputeCapabilityMajor),
+      .minor = attribute_of(device, cudaDevAttrComputeCapabilityMinor),
+      .l2CacheSize = attribute_of(device, cudaDevAttrL2CacheSize),
+      .memoryBusWidth = attribute_of(device, cudaDevAttrGlobalMemoryBusWidth),
+      .multiProcessorCount = attribute_of(device, cudaDevAttrMultiProcessorCount),
+      .warpSize = attribute_of(device, cudaDevAttrWarpSize),
+      .maxThreadsDim[0] = attribute_of(device, cudaDevAttrMaxBlockDimX),
+      .maxThreadsDim[1] = attribute_of(device, cudaDevAttrMaxBlockDimY),
+      .maxThreadsDim[2] = attribute_of(device, cudaDevAttrMaxBlockDimZ),
+      .maxGridSize[0] = attribute_of(device, cudaDevAttrMaxGridDimX),
+      .maxGridSize[1] = attribute_of(device, cudaDevAttrMaxGridDimY),
+      .maxGridSize[2] = attribute_of(device, cudaDevAttrMaxGridDimZ),
+      .maxBlocksPerMultiProcessor = attribute_of(device, cudaDevAttrMaxBlocksPerMultiprocessor),
+      .maxThreadsPerBlock = attribute_of(device, cudaDevAttrMaxThreadsPerBlock),
+      .maxThreadsPerMultiProcessor = attribute_of(device, cudaDevAttrMaxThreadsPerMultiProcessor),
+      .regsPerBlock = attribute_of(device, cudaDevAttrMaxRegistersPerBlock),
+      .regsPerMultiprocessor = attribute_of(device, cudaDevAttrMaxRegistersPerMultiprocessor),
+      .sharedMemPerBlock = attribute_of(device, cudaDevAttrMaxSharedMemoryPerBlock),
+      .sharedMemPerBlockOptin = attribute_of(device, cudaDevAttrMaxSharedMemoryPerBlockOptin),
+      .sharedMemPerMultiprocessor =
+          attribute_of(device, cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+      .memoryPoolsSupported = attribute_of(device, cudaDevAttrMemoryPoolsSupported),
+      .unifiedAddressing = attribute_of(device, cudaDevAttrUnifiedAddressing),
+      .pciBusID = attribute_of(device, cudaDevAttrPciBusId),
+  };
+  RETURN_IF_ERROR(cuDeviceGetName(properties->name, sizeof properties->name, device));
+  return remember(cuDeviceGetUuid_v2(&properties->uuid, device));
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char *text, int length, int device) {
+  int bus;
+  RETURN_IF_ERROR(cudaDeviceGetAttribute(&bus, cudaDevAttrPciBusId, device));
+  snprintf(text, length, "0000:%02x:00.0", bus);
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int *can_access, int device, int peer) {
+  *can_access = 0;
+  return remember(cuInit(0));
+}

@@ -1,0 +1,35 @@
+/* What the files of the stand-in libcudart.so.13 share. It is a thin layer over the driver, and
+ * every call has finished when it returns. */
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/common.h"
+
+/* `call` may be the runtime's or the driver's. */
+#define RETURN_IF_ERROR(call)                                                                      \
+  do {                                                                                             \
+    cudaError_t status = remember(call);                                                           \
+    if (status != cudaSuccess) {                                                                   \
+      return status;                                                                               \
+    }                                                                                              \
+  } while (0)
+
+#pragma GCC visibility push(hidden)
+
+/* Keeps a failure for cudaGetLastError, and gives it back. The driver's codes may be passed too:
+ * those that gpusim uses have the same numbers in both APIs. */
+cudaError_t remember(int code);
+
+/* Initialises the driver on first use, and gives the thread a context if it has none. */
+cudaError_t ensure_context(void);
+
+bool is_capturing(cudaStream_t stream);
+
+/* Carries out the kernel with this mangled name, if the host depends on its result. */
+void emulate_kernel(const char *name, void **arguments);
+
+#pragma GCC visibility pop

@@ -1,0 +1,28 @@
+/* The stand-in libcudnn.so.9 has only the legacy API. Its descriptors keep what is needed to lay
+ * out the weights of a recurrent network, and nothing else. */
+#pragma once
+
+#include <cudnn.h>
+
+#include "common/common.h"
+
+struct cudnnTensorStruct {
+  cudnnDataType_t type;
+  int rank;
+  int sizes[CUDNN_DIM_MAX];
+  int strides[CUDNN_DIM_MAX];
+};
+
+struct cudnnRNNStruct {
+  cudnnDataType_t type;
+  size_t gates;
+  size_t directions;
+  size_t layers;
+  size_t input_size;
+  size_t hidden_size;
+  size_t output_size; /* smaller than hidden_size in an LSTM with a projection */
+};
+
+struct cudnnRNNDataStruct {
+  size_t tokens;
+};

@@ -1,0 +1,104 @@
+/* CUPTI's callback API: one subscriber, which hears of the driver calls that it has enabled. */
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "common/api_observer.h"
+#include "common/common.h"
+
+/* Never freed, so that a stale handle cannot be mistaken for a later subscriber's. */
+struct CUpti_Subscriber_st {
+  CUpti_CallbackFunc callback;
+  void *user_data;
+  _Atomic bool driver_calls[CUPTI_DRIVER_TRACE_CBID_SIZE];
+};
+
+static _Atomic CUpti_SubscriberHandle subscriber;
+static _Atomic uint32_t last_correlation_id;
+
+/* No lock is held, so callbacks of different threads overlap, and may call CUPTI. */
+static void deliver(ApiCall *call, CUpti_ApiCallbackSite site, CUcontext context) {
+  CUpti_SubscriberHandle listener = subscriber;
+  if (!listener || !listener->driver_calls[call->id]) {
+    return;
+  }
+  if (site == CUPTI_API_ENTER) {
+    call->entered_by = listener;
+    call->correlation_id = ++last_correlation_id;
+  } else if (call->entered_by != listener) {
+    return;
+  }
+  CUpti_CallbackData data = {
+      .callbackSite = site,
+      .functionName = call->name,
+      .functionParams = call->params,
+      /* CUPTI promises it only at exit, so a tool that reads it earlier should fail here too. */
+      .functionReturnValue = site == CUPTI_API_EXIT ? &call->result : NULL,
+      .context = context,
+      .contextUid = context ? context->device + 1 : 0,
+      .correlationData = &call->correlation_data,
+      .correlationId = call->correlation_id,
+  };
+  listener->callback(listener->user_data, CUPTI_CB_DOMAIN_DRIVER_API, call->id, &data);
+}
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
+                           void *user_data) {
+  if (!handle || !callback) {
+    return CUPTI_ERROR_INVALID_PARAMETER;
+  }
+  CUpti_SubscriberHandle candidate = allocate_zeroed(sizeof *candidate);
+  candidate->callback = callback;
+  candidate->user_data = user_data;
+  CUpti_SubscriberHandle nobody = NULL;
+  if (!atomic_compare_exchange_strong(&subscriber, &nobody, candidate)) {
+    free(candidate);
+    return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  }
+  gpusim_set_api_observer(deliver);
+  *handle = candidate;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+  bool was_subscribed = handle && atomic_compare_exchange_strong(&subscriber, &handle, NULL);
+  return was_subscribed ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiFinalize(void) {
+  subscriber = NULL;
+  return CUPTI_SUCCESS;
+}
+
+static bool can_enable(CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain) {
+  return handle && handle == subscriber && domain > CUPTI_CB_DOMAIN_INVALID &&
+         domain < CUPTI_CB_DOMAIN_SIZE;
+}
+
+/* Other domains than the driver's can be enabled, and stay silent. */
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle,
+                                CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  if (!can_enable(handle, domain)) {
+    return CUPTI_ERROR_INVALID_PARAMETER;
+  }
+  if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
+    if (id == CUPTI_DRIVER_TRACE_CBID_INVALID || id >= CUPTI_DRIVER_TRACE_CBID_SIZE) {
+      return CUPTI_ERROR_INVALID_PARAMETER;
+    }
+    handle->driver_calls[id] = enable;
+  }
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle,
+                              CUpti_CallbackDomain domain) {
+  if (!can_enable(handle, domain)) {
+    return CUPTI_ERROR_INVALID_PARAMETER;
+  }
+  if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
+    for (size_t id = 0; id < ARRAY_LENGTH(handle->driver_calls); id++) {
+      handle->driver_calls[id] = enable;
+    }
+  }
+  return CUPTI_SUCCESS;
+}

@@ -1,0 +1,18 @@
+/* NCCL functions that need no state. */
+#include "communicator.h"
+
+/* Nothing is ever in flight. An aborted communicator is kept, as another thread may be in it. */
+REVIEWED(ncclCommAbort, ncclSuccess)
+REVIEWED(ncclCommDeregister, ncclSuccess)
+REVIEWED(ncclCommFinalize, ncclSuccess)
+REVIEWED(ncclGroupEnd, ncclSuccess)
+REVIEWED(ncclGroupStart, ncclSuccess)
+
+/* Not simulated. PyTorch turns the error into an exception. */
+REVIEWED(ncclCommInitRankScalable, ncclInvalidUsage)
+REVIEWED(ncclCommShrink, ncclInvalidUsage)
+REVIEWED(ncclCommSplit, ncclInvalidUsage)
+REVIEWED(ncclMemAlloc, ncclInvalidUsage)
+REVIEWED(ncclRecv, ncclInvalidUsage)
+REVIEWED(ncclRedOpCreatePreMulSum, ncclInvalidUsage)
+REVIEWED(ncclSend, ncclInvalidUsage)
