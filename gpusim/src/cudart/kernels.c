@@ -42,21 +42,67 @@ static void fill(size_t element_size, void **arguments) {
   }
 }
 
+static bool is_allocated(const void *address) {
+  return cuMemGetAddressRange_v2(NULL, NULL, (CUdeviceptr)address) == CUDA_SUCCESS;
+}
+
+/* The start of ReduceOp<long, ...> in PyTorch's ATen/native/cuda/Reduce.cuh. */
+typedef struct {
+  char operations;
+  int64_t identity;
+  int element_size;
+  int input_count;
+  int output_count;
+  int launch_shape[13];
+  uint32_t input_offset_calculator[101];
+  uint32_t output_offset_calculator[126];
+  const int64_t *input;
+  int64_t *output;
+} IntegerReduction;
+
+/* The sum of one integer, by which broadcast_object_list sizes its buffer. Lightning needs that
+ * under NCCL. The checks also keep a PyTorch with another layout from being written to. */
+static void sum_single_integer(const IntegerReduction *sum) {
+  if (sum->element_size == sizeof(int64_t) && sum->input_count == 1 && sum->output_count == 1 &&
+      is_allocated(sum->input) && is_allocated(sum->output)) {
+    *sum->output = *sum->input;
+  }
+}
+
+/* A single integer plus a scalar, by which broadcast_object_list slices its buffer. The arguments
+ * are the count, the functor and the array {output, input}. */
+static void add_to_single_integer(void **arguments) {
+  const struct {
+    int64_t scalar;
+    int64_t factor;
+  } *functor = arguments[1];
+  int64_t **tensors = arguments[2];
+  if (*(int *)arguments[0] == 1) {
+    *tensors[0] = *tensors[1] + functor->factor * functor->scalar;
+  }
+}
+
 /* A stale count would size later allocations. cub's outputs may be any iterator, so only one that
  * proves to be a device pointer is written through. */
 static void zero_count(void *argument, size_t size) {
-  CUdeviceptr output = *(CUdeviceptr *)argument;
-  if (cuMemGetAddressRange_v2(NULL, NULL, output) == CUDA_SUCCESS) {
-    memset((void *)output, 0, size);
+  void *output = *(void **)argument;
+  if (is_allocated(output)) {
+    memset(output, 0, size);
   }
 }
 
 void emulate_kernel(const char *name, void **arguments) {
   static const char fill_functor[] = "11FillFunctorI";
   const char *functor = strstr(name, fill_functor);
-  if (functor && (strstr(name, "vectorized_elementwise_kernel") ||
-                  strstr(name, "unrolled_elementwise_kernel"))) {
+  bool is_contiguous =
+      strstr(name, "vectorized_elementwise_kernel") || strstr(name, "unrolled_elementwise_kernel");
+  if (is_contiguous && functor) {
     fill(size_of_mangled_type(functor + strlen(fill_functor)), arguments);
+  } else if (is_contiguous && strstr(name, "21CUDAFunctorOnSelf_addIlE") &&
+             !strstr(name, "WithCast")) {
+    add_to_single_integer(arguments);
+  } else if (strstr(name, "13reduce_kernelI") && strstr(name, "11sum_functorIlllE")) {
+    sum_single_integer(arguments[0]);
   } else if (strstr(name, "DeviceReduceSingleTileKernel")) {
     /* The count of nonzero(), and so of masked_select() and of indexing by a mask. */
     zero_count(arguments[1], sizeof(int32_t));
