@@ -1,0 +1,87 @@
+//! The content of an events chunk.
+//!
+//! Training repeats the same changes step after step, which zstd stores once. Times never repeat, so
+//! they have a column of their own, where they cannot break those runs.
+
+use super::varint::{put, put_step, take, take_step};
+use crate::{Change, Event};
+
+const ALLOC: u64 = 0;
+const FREE: u64 = 1;
+const RESERVED: u64 = 2;
+const LIVE: u64 = 3;
+const DRIVER_ALLOC: u64 = 4;
+const DRIVER_FREE: u64 = 5;
+const KIND_BITS: u32 = 5;
+
+#[derive(Default)]
+pub struct Encoder {
+    changes: Vec<u8>,
+    times: Vec<u8>,
+    address: u64,
+    time_us: u64,
+    pub count: u32,
+}
+
+impl Encoder {
+    #[inline]
+    pub fn push(&mut self, event: &Event) {
+        let (kind, address, size, stack) = match event.change {
+            Change::Alloc { address, size, stack } => (ALLOC, Some(address), Some(size), Some(stack)),
+            Change::Free { address } => (FREE, Some(address), None, None),
+            Change::Reserved { bytes } => (RESERVED, None, Some(bytes), None),
+            Change::Live { bytes } => (LIVE, None, Some(bytes), None),
+            Change::DriverAlloc { address, size, stack } => {
+                (DRIVER_ALLOC, Some(address), Some(size), Some(stack))
+            }
+            Change::DriverFree { address } => (DRIVER_FREE, Some(address), None, None),
+        };
+        put(&mut self.changes, kind | u64::from(event.device) << KIND_BITS);
+        if let Some(address) = address {
+            put_step(&mut self.changes, &mut self.address, address);
+        }
+        for number in [size, stack.map(u64::from)].into_iter().flatten() {
+            put(&mut self.changes, number);
+        }
+        put(&mut self.times, event.time_us.wrapping_sub(self.time_us));
+        self.time_us = event.time_us;
+        self.count += 1;
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        let mut content = Vec::with_capacity(10 + self.changes.len() + self.times.len());
+        put(&mut content, self.changes.len() as u64);
+        content.extend(self.changes);
+        content.extend(self.times);
+        content
+    }
+}
+
+/// Passes the first `count` events to `visit`.
+#[inline]
+pub fn decode(mut content: &[u8], count: u64, visit: &mut impl FnMut(&Event)) -> Option<()> {
+    let length = take(&mut content)?;
+    let (mut changes, mut times) = content.split_at_checked(length as usize)?;
+    let (bytes, previous, mut time_us) = (&mut changes, &mut 0, 0u64);
+    for _ in 0..count {
+        let head = take(bytes)?;
+        let change = match head & ((1 << KIND_BITS) - 1) {
+            kind @ (ALLOC | DRIVER_ALLOC) => {
+                let (address, size) = (take_step(bytes, previous)?, take(bytes)?);
+                let stack = take(bytes)?.try_into().ok()?;
+                match kind {
+                    ALLOC => Change::Alloc { address, size, stack },
+                    _ => Change::DriverAlloc { address, size, stack },
+                }
+            }
+            FREE => Change::Free { address: take_step(bytes, previous)? },
+            RESERVED => Change::Reserved { bytes: take(bytes)? },
+            LIVE => Change::Live { bytes: take(bytes)? },
+            DRIVER_FREE => Change::DriverFree { address: take_step(bytes, previous)? },
+            _ => return None,
+        };
+        time_us = time_us.wrapping_add(take(&mut times)?);
+        visit(&Event { time_us, device: (head >> KIND_BITS).try_into().ok()?, change });
+    }
+    Some(())
+}

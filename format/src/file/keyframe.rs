@@ -1,0 +1,69 @@
+//! The content of a keyframe chunk.
+
+use super::varint::{put, put_step, take, take_step};
+use crate::{Block, DeviceKeyframe, Keyframe, Position, Totals};
+
+pub fn encode(keyframe: &Keyframe) -> Vec<u8> {
+    let mut out = Vec::new();
+    put(&mut out, keyframe.time_us);
+    for DeviceKeyframe { device, totals, blocks, driver } in &keyframe.devices {
+        let Totals { live, reserved, peak_live, peak_position, allocations, frees, driver_calls } = *totals;
+        for number in
+            [u64::from(*device), live, reserved, peak_live, peak_position, allocations, frees, driver_calls]
+        {
+            put(&mut out, number);
+        }
+        put_blocks(&mut out, blocks);
+        put_blocks(&mut out, driver);
+    }
+    out
+}
+
+fn put_blocks(out: &mut Vec<u8>, blocks: &[Block]) {
+    put(out, blocks.len() as u64);
+    let (mut address, mut born, mut born_us) = (0, 0, 0);
+    for block in blocks {
+        put_step(out, &mut address, block.address);
+        put(out, block.size);
+        put(out, block.stack.into());
+        put_step(out, &mut born, block.born);
+        put_step(out, &mut born_us, block.born_us);
+    }
+}
+
+pub fn decode(mut content: &[u8], position: Position) -> Option<Keyframe> {
+    let bytes = &mut content;
+    let mut keyframe = Keyframe { position, time_us: take(bytes)?, devices: Vec::new() };
+    while !bytes.is_empty() {
+        keyframe.devices.push(DeviceKeyframe {
+            device: take(bytes)?.try_into().ok()?,
+            totals: Totals {
+                live: take(bytes)?,
+                reserved: take(bytes)?,
+                peak_live: take(bytes)?,
+                peak_position: take(bytes)?,
+                allocations: take(bytes)?,
+                frees: take(bytes)?,
+                driver_calls: take(bytes)?,
+            },
+            blocks: take_blocks(bytes)?,
+            driver: take_blocks(bytes)?,
+        });
+    }
+    Some(keyframe)
+}
+
+fn take_blocks(bytes: &mut &[u8]) -> Option<Vec<Block>> {
+    let (mut address, mut born, mut born_us) = (0, 0, 0);
+    (0..take(bytes)?)
+        .map(|_| {
+            Some(Block {
+                address: take_step(bytes, &mut address)?,
+                size: take(bytes)?,
+                stack: take(bytes)?.try_into().ok()?,
+                born: take_step(bytes, &mut born)?,
+                born_us: take_step(bytes, &mut born_us)?,
+            })
+        })
+        .collect()
+}

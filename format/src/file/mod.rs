@@ -1,0 +1,30 @@
+//! The trace file: a header and a row of compressed, checksummed chunks. `docs/format.md` has the layout.
+
+mod chunk;
+mod events;
+mod keyframe;
+mod reader;
+mod varint;
+mod writer;
+
+pub use reader::Reader;
+pub use writer::Writer;
+
+pub const EXTENSION: &str = "gpuleak";
+pub const VERSION: u32 = 1;
+const MAGIC: [u8; 8] = *b"\x89gpuleak";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("not a gpuleak trace")]
+    NotATrace,
+    #[error("the trace has format version {0}, and this gpuleak reads up to {VERSION}: upgrade gpuleak")]
+    Newer(u32),
+    #[error("the trace is {what} at byte {offset}")]
+    Damaged { offset: u64, what: &'static str },
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,17 @@
+//! What travels from a traced process to a report.
+//!
+//! The agent writes [`wire`] records into a shared [`ring`]. The collector turns them into [`Event`]s
+//! and [`Note`]s and stores those in a trace [`file`]. The ring and the wire may change freely, since
+//! one binary carries both ends. The file may not: see `docs/format.md`.
+
+mod event;
+#[cfg(feature = "file")]
+pub mod file;
+mod note;
+pub mod ring;
+mod snapshot;
+pub mod wire;
+
+pub use event::*;
+pub use note::*;
+pub use snapshot::*;

@@ -1,0 +1,199 @@
+//! Everything in a trace that is rare enough to store as JSON: facts, stacks and marks.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Device, Position, StackId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    Fact(Fact),
+    /// Frames are numbered from 0 in the order of their notes.
+    Frame(Frame),
+    /// A caller's stack and the frame that it called. Stacks are numbered from 1.
+    Stack(StackId, u32),
+    Mark(Mark),
+}
+
+/// Something learned about the process. A later fact replaces an earlier one on the same subject.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    Started(Identity),
+    Rank(u32),
+    Device(DeviceInfo),
+    Package(Package),
+    /// PyTorch has initialised CUDA with this allocator.
+    Allocator(Allocator),
+    /// Whether a layer can be seen from here on; if not, why.
+    Sight {
+        layer: Layer,
+        blind: Option<String>,
+    },
+    /// Something that the user should know about the trace.
+    Notice(String),
+    /// Running totals.
+    Faults {
+        lost_events: u64,
+        ledger_mismatches: u64,
+    },
+    Ended(Ending),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub pid: u32,
+    pub command: Vec<String>,
+    pub folder: String,
+    /// The same in all traces of one `gpuleak trace`.
+    pub run: String,
+    pub started_unix_ms: i64,
+    pub gpuleak: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeviceInfo {
+    pub device: Device,
+    pub name: String,
+    pub total_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Package {
+    pub name: String,
+    pub version: String,
+    pub folder: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allocator {
+    pub backend: String,
+    /// The text of `PYTORCH_CUDA_ALLOC_CONF` or `PYTORCH_ALLOC_CONF`.
+    pub settings: String,
+}
+
+impl Allocator {
+    /// Only PyTorch's own caching allocator reports its blocks.
+    pub fn bypasses_hook(&self) -> bool {
+        self.backend != "native"
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Layer {
+    Live,
+    Driver,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Status(i32),
+    Signal(i32),
+    /// It has ended, and only its parent knows how.
+    Gone,
+    /// It was still running when the job ended.
+    Outlived,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    /// As the interpreter has it.
+    pub path: String,
+    /// Short, for people: relative to the job's folder or to the package's.
+    pub file: String,
+    pub line: Option<u32>,
+    pub function: String,
+    pub origin: Origin,
+    /// The line's text, for the user's own code.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    User,
+    /// PyTorch or Lightning.
+    Framework,
+    /// Any other installed package.
+    Library,
+    Standard,
+    Generated,
+    /// No code, but a remark of gpuleak's in the place of frames that it could not read.
+    Remark,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MarkKind {
+    Fabric,
+    Resume,
+    Load,
+    Step,
+    Epoch,
+    Oom,
+    Exit,
+}
+
+impl MarkKind {
+    pub const ALL: [Self; 7] =
+        [Self::Fabric, Self::Resume, Self::Load, Self::Step, Self::Epoch, Self::Oom, Self::Exit];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fabric => "fabric",
+            Self::Resume => "resume",
+            Self::Load => "load",
+            Self::Step => "step",
+            Self::Epoch => "epoch",
+            Self::Oom => "oom",
+            Self::Exit => "exit",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub kind: MarkKind,
+    /// From 1, within its kind.
+    pub index: u64,
+    pub position: Position,
+    pub time_us: u64,
+    pub stack: StackId,
+    pub devices: Vec<Figures>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<FailedRequest>,
+}
+
+impl Mark {
+    pub fn figures(&self, device: Device) -> Option<&Figures> {
+        self.devices.iter().find(|figures| figures.device == device)
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}:{}", self.kind.name(), self.index)
+    }
+}
+
+/// One device at one mark. `None` is unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Figures {
+    pub device: Device,
+    pub live_bytes: Option<u64>,
+    /// Since the previous mark of the same kind.
+    pub peak_live_bytes: Option<u64>,
+    pub reserved_bytes: Option<u64>,
+    pub driver_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedRequest {
+    pub device: Device,
+    pub bytes: u64,
+}

@@ -1,0 +1,59 @@
+use super::*;
+
+fn pair(capacity: usize) -> (Producer, Consumer) {
+    let (producer, file) = Producer::create(capacity).unwrap();
+    (producer, Consumer::open(&file).unwrap())
+}
+
+fn drained(consumer: &mut Consumer, writers_gone: bool) -> Vec<Vec<u64>> {
+    let mut records = Vec::new();
+    consumer.drain(writers_gone, |_, record| records.push(record.to_vec()));
+    records
+}
+
+#[test]
+fn each_threads_records_arrive_whole_and_in_order() {
+    const THREADS: u64 = 4;
+    const EACH: u64 = 20_000;
+    let (producer, mut consumer) = pair(4096);
+    let record = |thread, number: u64| [vec![thread, number], vec![!number; number as usize % 7]].concat();
+    std::thread::scope(|scope| {
+        for thread in 0..THREADS {
+            let producer = &producer;
+            scope
+                .spawn(move || (0..EACH).for_each(|number| while !producer.push(&record(thread, number)) {}));
+        }
+        let mut next = [0; THREADS as usize];
+        while next != [EACH; THREADS as usize] {
+            for found in drained(&mut consumer, false) {
+                assert_eq!(found, record(found[0], next[found[0] as usize]));
+                next[found[0] as usize] += 1;
+            }
+        }
+    });
+}
+
+#[test]
+fn a_full_ring_refuses_records_until_the_reader_moves() {
+    let (producer, mut consumer) = pair(8);
+    assert!(producer.push(&[1, 2, 3]) && producer.push(&[4, 5, 6]));
+    assert!(!producer.push(&[7]));
+    assert!(!producer.wait(0, &mut None), "a stalled reader is waited for only once");
+    assert_eq!(drained(&mut consumer, false), [[1, 2, 3], [4, 5, 6]]);
+    assert!(!producer.push(&[0; 8]), "it can never fit");
+    assert!(producer.push(&[8]));
+    assert_eq!(drained(&mut consumer, false), [[8]]);
+}
+
+#[test]
+fn records_behind_a_killed_writer_are_still_read() {
+    let (producer, mut consumer) = pair(64);
+    producer.claim(3).unwrap();
+    let half_written = producer.claim(3).unwrap();
+    producer.ring.slot(half_written).store(3 << 1, Relaxed);
+    producer.ring.slot(half_written + 1).store(5, Relaxed);
+    producer.push(&[9]);
+    assert!(drained(&mut consumer, false).is_empty());
+    assert_eq!(drained(&mut consumer, true), [[9]]);
+    assert_eq!(consumer.lost(), 1);
+}

@@ -1,0 +1,55 @@
+//! The caching allocator's own account of its segments.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Device;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub segments: Vec<Segment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Segment {
+    pub device: Device,
+    pub address: u64,
+    pub stream: u64,
+    /// `(0, 0)` is the general pool; others belong to a CUDA graph or a `MemPool`.
+    pub pool: (u64, u64),
+    /// It serves requests of at most 1 MiB.
+    pub small: bool,
+    pub expandable: bool,
+    /// Sizes and states in address order, with no gaps.
+    pub blocks: Vec<(u64, BlockState)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BlockState {
+    Live,
+    /// Freed, but waiting for another stream.
+    Deferred,
+    Free,
+}
+
+impl Segment {
+    pub fn size(&self) -> u64 {
+        self.blocks.iter().fold(0, |sum, (size, _)| sum.saturating_add(*size))
+    }
+
+    /// The address and size of each block in `state`.
+    pub fn pieces(&self, state: BlockState) -> impl Iterator<Item = (u64, u64)> {
+        let mut next = self.address;
+        self.blocks.iter().filter_map(move |&(size, found)| {
+            let address = next;
+            next = next.saturating_add(size);
+            (found == state).then_some((address, size))
+        })
+    }
+}
+
+impl Snapshot {
+    pub fn on(&self, device: Device) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(move |segment| segment.device == device)
+    }
+}
