@@ -1,0 +1,91 @@
+//! The hook on PyTorch's caching allocator: the two reports that it makes to the profiler.
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::sync::OnceLock;
+
+use gpuleak_format::wire::{NO_KEY, Record, Report};
+
+use crate::channel::{Channel, guarded, now_ns, roughly_now_ns};
+use crate::got::Image;
+use crate::symbols::Library;
+use crate::{devices, stacks};
+
+const REPORT_BLOCK: &CStr = c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
+const REPORT_OUT_OF_MEMORY: &CStr = c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE";
+const DEVICE_TYPE_CUDA: i8 = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct TorchDevice {
+    kind: i8,
+    index: u8,
+}
+
+// The real functions are C++ and may throw, which has to pass through.
+type ReportBlock = extern "C-unwind" fn(usize, i64, usize, usize, TorchDevice);
+type ReportOutOfMemory = extern "C-unwind" fn(i64, usize, usize, TorchDevice);
+
+static REAL_BLOCK: OnceLock<ReportBlock> = OnceLock::new();
+static REAL_OUT_OF_MEMORY: OnceLock<ReportOutOfMemory> = OnceLock::new();
+
+/// Hooks the allocator, or says why it cannot. Calling it again does no harm.
+pub fn hook() -> Result<(), &'static str> {
+    const ABSENT: &str = "the process had not loaded PyTorch's CUDA allocator";
+    const SILENT: &str = "this build of PyTorch does not report its blocks";
+    // SAFETY: `Library::loaded` pins the library straight away, and PyTorch is never unloaded.
+    let image = unsafe { Image::find("libc10_cuda") }.ok_or(ABSENT)?;
+    let library = Library::loaded(image.path).ok_or(ABSENT)?;
+    // SAFETY: the mangled names spell these signatures, and each replacement has its original's.
+    unsafe {
+        // In the loader's order, so that a preloaded hook of someone else's is still called.
+        let real = Library::GLOBAL.function(REPORT_BLOCK).or_else(|| library.function(REPORT_BLOCK));
+        let _ = REAL_BLOCK.set(real.ok_or(SILENT)?);
+        let real =
+            Library::GLOBAL.function(REPORT_OUT_OF_MEMORY).or_else(|| library.function(REPORT_OUT_OF_MEMORY));
+        if let Some(real) = real {
+            let _ = REAL_OUT_OF_MEMORY.set(real);
+            image.redirect(REPORT_OUT_OF_MEMORY, on_out_of_memory as ReportOutOfMemory as usize);
+        }
+        image.redirect(REPORT_BLOCK, on_block as ReportBlock as usize).then_some(()).ok_or(SILENT)
+    }
+}
+
+extern "C-unwind" fn on_block(address: usize, size: i64, live: usize, reserved: usize, device: TorchDevice) {
+    record(Record::Block, address, size, live, reserved, device);
+    if let Some(real) = REAL_BLOCK.get() {
+        real(address, size, live, reserved, device);
+    }
+}
+
+extern "C-unwind" fn on_out_of_memory(size: i64, live: usize, reserved: usize, device: TorchDevice) {
+    record(Record::OutOfMemory, 0, size, live, reserved, device);
+    if let Some(real) = REAL_OUT_OF_MEMORY.get() {
+        real(size, live, reserved, device);
+    }
+}
+
+#[inline]
+fn record(
+    kind: impl FnOnce(Report) -> Record<'static>,
+    address: usize,
+    size: i64,
+    live: usize,
+    reserved: usize,
+    device: TorchDevice,
+) {
+    guarded(|| {
+        let channel = Channel::current().filter(|_| device.kind == DEVICE_TYPE_CUDA)?;
+        devices::note_use(device.index);
+        channel.send(&kind(Report {
+            time_ns: if size > 0 { now_ns() } else { roughly_now_ns() },
+            device: device.index,
+            address: address as u64,
+            size,
+            total_live: live as u64,
+            total_reserved: reserved as u64,
+            stack: if size > 0 { stacks::current(channel) } else { NO_KEY },
+        }));
+        Some(())
+    });
+}

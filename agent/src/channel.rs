@@ -1,0 +1,145 @@
+//! This process's ring: making it, writing to it, and giving it up after a panic or a fork.
+#![allow(unsafe_code)]
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::{env, ptr};
+
+use gpuleak_format::Fact;
+use gpuleak_format::ring::Producer;
+use gpuleak_format::wire::{Key, Message, NO_KEY, Record, SOCKET_VARIABLE};
+
+use crate::{backward, devices, handover, stacks};
+
+/// 16 MiB, or about 260,000 events.
+const RING_WORDS: usize = 1 << 21;
+
+static RING: AtomicPtr<Producer> = AtomicPtr::new(ptr::null_mut());
+static OFF: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy)]
+pub struct Channel(&'static Producer);
+
+/// Runs the agent's own code. A panic ends the tracing, never the job.
+#[inline]
+pub fn guarded<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+        if let Some(channel) = Channel::current() {
+            channel.0.abandon();
+        }
+        turn_off();
+        None
+    })
+}
+
+fn turn_off() {
+    OFF.store(true, Relaxed);
+    RING.store(ptr::null_mut(), Release);
+}
+
+extern "C" fn in_forked_child() {
+    RING.store(ptr::null_mut(), Release);
+    backward::forget();
+    // The child cannot use CUDA. All it can do is drop its copies of the parent's tensors.
+    if devices::used() != 0 {
+        turn_off();
+    }
+}
+
+impl Channel {
+    #[inline]
+    pub fn current() -> Option<Self> {
+        // SAFETY: the pointer is null or comes from a `Box` that is never freed.
+        unsafe { RING.load(Acquire).as_ref() }.map(Self)
+    }
+
+    /// The channel, made if need be. Hooks use [`Self::current`] instead.
+    pub fn open() -> Option<Self> {
+        if Self::current().is_none() && !OFF.load(Relaxed) && connect().is_none() {
+            turn_off();
+        }
+        Self::current()
+    }
+
+    pub fn warm_up(self) {
+        self.0.warm_up();
+    }
+
+    pub fn offset(self) -> u64 {
+        self.0.offset()
+    }
+
+    /// Sends a frame or a stack, which can be sent again if it does not fit now.
+    pub fn define(self, record: &Record) -> bool {
+        record.encode(|words| self.0.push(words))
+    }
+
+    #[inline(always)]
+    pub fn send(self, record: &Record) {
+        if !record.encode(|words| self.0.push(words)) {
+            self.0.count_dropped();
+        }
+    }
+
+    pub fn send_json(self, stack: Key, json: &str) {
+        self.send(&Record::Message { time_ns: now_ns(), stack, json: json.into() });
+    }
+
+    pub fn tell(self, message: &Message) {
+        if let Ok(json) = serde_json::to_string(message) {
+            self.send_json(NO_KEY, &json);
+        }
+    }
+
+    pub fn state(self, fact: Fact) {
+        self.tell(&Message::Fact(fact));
+    }
+}
+
+fn connect() -> Option<()> {
+    static PREPARE: Once = Once::new();
+    PREPARE.call_once(|| {
+        // The job's standard error is not the agent's to write to.
+        panic::set_hook(Box::new(|_| {}));
+        // SAFETY: the handler only stores to atomics, and the agent is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+    });
+    let socket = env::var_os(SOCKET_VARIABLE)?;
+    let (ring, file) = Producer::create(RING_WORDS).ok()?;
+    let ring: &'static Producer = Box::leak(Box::new(ring));
+    Channel(ring).tell(&hello());
+    stacks::forget_sent();
+    if RING.compare_exchange(ptr::null_mut(), ptr::from_ref(ring).cast_mut(), AcqRel, Acquire).is_ok() {
+        handover::send(socket.as_ref(), &file).ok()?;
+    }
+    Some(())
+}
+
+fn hello() -> Message {
+    let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+    Message::Hello {
+        command: String::from_utf8_lossy(&line).split_terminator('\0').map(Into::into).collect(),
+        folder: env::current_dir().unwrap_or_default().to_string_lossy().into(),
+    }
+}
+
+#[inline]
+pub fn now_ns() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
+/// Far cheaper, and up to one kernel tick behind.
+#[inline]
+pub fn roughly_now_ns() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC_COARSE)
+}
+
+#[inline]
+fn read_clock(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is there to be written.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

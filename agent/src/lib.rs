@@ -1,0 +1,17 @@
+//! The library that runs inside a traced job.
+//!
+//! It reports events and leaves everything else to the gpuleak process. Its hooks run under the
+//! allocator's lock or inside the driver, so they never take the GIL, call CUDA, wait without a bound or
+//! let a panic out. It starts no thread and keeps no file open.
+
+mod allocator;
+mod backward;
+mod channel;
+mod cupti;
+mod devices;
+mod exports;
+mod got;
+mod handover;
+mod python;
+mod stacks;
+mod symbols;

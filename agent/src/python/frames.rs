@@ -1,0 +1,159 @@
+//! Walks the calling thread's frames. They cannot change while it is in native code, and each keeps its
+//! code object alive, so no GIL is needed.
+#![allow(unsafe_code)]
+
+use super::layout::{OBJECT_TYPE, OWNED_BY_FRAME_OBJECT, OWNED_BY_GENERATOR};
+use super::{Interpreter, lifetimes, lines};
+
+/// # Safety
+/// A live, aligned `T` is at that offset from `object`.
+#[inline]
+pub unsafe fn field<T>(object: usize, offset: usize) -> T {
+    // SAFETY: the caller promises it.
+    unsafe { ((object + offset) as *const T).read() }
+}
+
+/// The frames that `traceback.extract_stack` would list, innermost first.
+#[derive(Clone)]
+pub struct Frames<'a> {
+    python: &'a Interpreter,
+    next: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    python: &'a Interpreter,
+    code: usize,
+    /// Of the running instruction, in bytes.
+    offset: usize,
+}
+
+impl<'a> Frames<'a> {
+    /// # Safety
+    /// `thread` is this thread's state, and the thread runs no Python code during `'a`.
+    #[inline]
+    pub unsafe fn of(python: &'a Interpreter, thread: usize) -> Self {
+        // SAFETY: the layout is this interpreter's, and a C frame outlives the calls below it.
+        let next = unsafe {
+            match (field(thread, python.layout.thread_frame), python.layout.cframe_frame) {
+                (cframe @ 1.., Some(offset)) => field(cframe, offset),
+                (frame, _) => frame,
+            }
+        };
+        Self { python, next }
+    }
+
+    /// A quick hash of where each frame stands. Equal fingerprints mean equal stacks, but a stack's
+    /// fingerprint changes whenever any code object dies.
+    #[inline]
+    pub fn fingerprint(&self, seed: u64) -> u64 {
+        let layout = &self.python.layout;
+        let stir = |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(0xd6e8_feb8_6659_fd93);
+        let (mut hash, mut frame) = (stir(seed, lifetimes::all_deaths()), self.next);
+        while frame != 0 {
+            // SAFETY: as in `next`. Only the frame itself is read, never what it points to.
+            let place = unsafe {
+                let here = frame;
+                frame = field(here, layout.frame_caller);
+                match layout.inline {
+                    Some(_) => field(here, layout.frame_instruction),
+                    None => stir(
+                        field(here, layout.frame_code),
+                        field::<u32>(here, layout.frame_instruction).into(),
+                    ),
+                }
+            };
+            hash = stir(hash, place);
+        }
+        hash
+    }
+
+    /// # Safety
+    /// `frame` is on this thread's stack.
+    #[inline]
+    unsafe fn started(&self, frame: usize) -> Option<Frame<'a>> {
+        let (python, layout) = (self.python, &self.python.layout);
+        // SAFETY: the layout is this interpreter's. The code is read only once the frame's owner and the
+        // object's type have shown that it is a code object.
+        unsafe {
+            // 3.14 tags the reference in its low bits.
+            let code = field::<usize>(frame, layout.frame_code) & !3;
+            let Some(inline) = &layout.inline else {
+                let index: i32 = field(frame, layout.frame_instruction);
+                return Some(Frame { python, code, offset: index.max(0) as usize * 2 });
+            };
+            let owner: u8 = field(frame, inline.frame_owner);
+            if owner > OWNED_BY_FRAME_OBJECT
+                || code == 0
+                || field::<usize>(code, OBJECT_TYPE) != python.code_type
+            {
+                return None;
+            }
+            let instruction: usize = field(frame, layout.frame_instruction);
+            let offset = instruction.checked_sub(code + inline.code_instructions)?;
+            let preamble = field::<i32>(code, inline.code_first_traceable) as usize * 2;
+            (owner == OWNED_BY_GENERATOR || offset >= preamble).then_some(Frame { python, code, offset })
+        }
+    }
+}
+
+impl<'a> Iterator for Frames<'a> {
+    type Item = Frame<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Frame<'a>> {
+        while self.next != 0 {
+            let frame = self.next;
+            // SAFETY: `frame` was reached from this thread's state, along its chain of callers.
+            let started = unsafe {
+                self.next = field(frame, self.python.layout.frame_caller);
+                self.started(frame)
+            };
+            if started.is_some() {
+                return started;
+            }
+        }
+        None
+    }
+}
+
+impl Frame<'_> {
+    /// Two words that no other instruction has ever had.
+    #[inline]
+    pub fn identity(&self) -> (u64, u64) {
+        (self.code as u64, u64::from(lifetimes::generation(self.code)) << 32 | self.offset as u64)
+    }
+
+    pub fn path(&self) -> String {
+        self.text(self.python.layout.code_file)
+    }
+
+    pub fn function(&self) -> String {
+        self.text(self.python.layout.code_name)
+    }
+
+    pub fn line(&self) -> Option<u32> {
+        let Interpreter { layout, api, .. } = self.python;
+        // SAFETY: the code object is alive and never changes its table, which is a `bytes`.
+        let (table, first_line) = unsafe {
+            let bytes = field(self.code, layout.code_line_table);
+            let table = std::slice::from_raw_parts((api.bytes_data)(bytes), (api.bytes_length)(bytes));
+            (table, field(self.code, layout.code_first_line))
+        };
+        let find = if layout.inline.is_some() { lines::in_locations } else { lines::in_pairs };
+        find(table, first_line, self.offset)
+    }
+
+    fn text(&self, offset: usize) -> String {
+        const LONGEST: isize = 4096;
+        let api = &self.python.api;
+        // SAFETY: the field is a `str` that the code object keeps alive. Within its length, these two
+        // functions only read.
+        unsafe {
+            let text = field(self.code, offset);
+            let codes =
+                (0..(api.text_length)(text).min(LONGEST)).map(|index| (api.text_character)(text, index));
+            codes.map(|code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Where each CPython version keeps what a stack is read from, in a 64-bit build with a GIL.
+//!
+//! `agent/tools/layout.c` prints these numbers from an interpreter's headers.
+
+pub const OBJECT_TYPE: usize = 8;
+pub const TYPE_BASIC_SIZE: usize = 32;
+pub const TYPE_DEALLOC: usize = 48;
+pub const OWNED_BY_GENERATOR: u8 = 1;
+/// Frames with a later owner are the interpreter's own.
+pub const OWNED_BY_FRAME_OBJECT: u8 = 2;
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// In the thread state: the innermost frame, or before 3.13 a C frame that points to it.
+    pub thread_frame: usize,
+    pub cframe_frame: Option<usize>,
+    pub frame_caller: usize,
+    pub frame_code: usize,
+    /// An index in 3.10, then a pointer into the code object.
+    pub frame_instruction: usize,
+    pub code_first_line: usize,
+    pub code_file: usize,
+    pub code_name: usize,
+    pub code_line_table: usize,
+    /// The code type's `tp_basicsize`, by which a build with another layout is noticed.
+    pub code_size: usize,
+    pub inline: Option<InlineFrames>,
+}
+
+/// From 3.11 on, frames are no objects and the instructions are part of the code object.
+#[derive(Clone, Copy)]
+pub struct InlineFrames {
+    pub frame_owner: usize,
+    pub code_instructions: usize,
+    pub code_first_traceable: usize,
+}
+
+const V3_10: Layout = Layout {
+    thread_frame: 24,
+    cframe_frame: None,
+    frame_caller: 24,
+    frame_code: 32,
+    frame_instruction: 96,
+    code_first_line: 40,
+    code_file: 104,
+    code_name: 112,
+    code_line_table: 120,
+    code_size: 176,
+    inline: None,
+};
+
+const V3_11: Layout = Layout {
+    thread_frame: 56,
+    cframe_frame: Some(8),
+    frame_caller: 48,
+    frame_code: 32,
+    frame_instruction: 56,
+    code_first_line: 72,
+    code_file: 112,
+    code_name: 120,
+    code_line_table: 136,
+    code_size: 184,
+    inline: Some(InlineFrames { frame_owner: 69, code_instructions: 184, code_first_traceable: 168 }),
+};
+
+const V3_12: Layout = Layout {
+    cframe_frame: Some(0),
+    frame_caller: 8,
+    frame_code: 0,
+    code_first_line: 68,
+    code_size: 192,
+    inline: Some(InlineFrames { frame_owner: 70, code_instructions: 192, code_first_traceable: 176 }),
+    ..V3_11
+};
+
+const V3_13: Layout = Layout {
+    thread_frame: 72,
+    cframe_frame: None,
+    code_size: 200,
+    inline: Some(InlineFrames { frame_owner: 70, code_instructions: 200, code_first_traceable: 184 }),
+    ..V3_12
+};
+
+const V3_14: Layout = Layout {
+    code_size: 208,
+    inline: Some(InlineFrames { frame_owner: 74, code_instructions: 208, code_first_traceable: 192 }),
+    ..V3_13
+};
+
+impl Layout {
+    /// `version` is what `Py_GetVersion` returns. Alphas and betas change their layout, so they get none.
+    pub fn of(version: &str) -> Option<Self> {
+        let (minor, patch) = version.split(' ').next()?.strip_prefix("3.")?.split_once('.')?;
+        if patch.contains(['a', 'b']) || version.contains("free-threading") {
+            return None;
+        }
+        match minor {
+            "10" => Some(V3_10),
+            "11" => Some(V3_11),
+            "12" => Some(V3_12),
+            "13" => Some(V3_13),
+            "14" | "15" => Some(V3_14),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_known_builds_have_a_layout() {
+        assert!(Layout::of("3.14.2 | packaged by conda-forge | (main, Oct 12 2026) [GCC 15.3.0]").is_some());
+        for version in
+            ["3.9.18 (main)", "3.16.0 (main)", "3.15.0b1 (main)", "3.14.0 free-threading build (main)", ""]
+        {
+            assert!(Layout::of(version).is_none(), "{version}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Reads Python stacks without the GIL.
+#![allow(unsafe_code)]
+
+mod frames;
+mod layout;
+mod lifetimes;
+mod lines;
+
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::{Duration, Instant};
+
+pub use frames::{Frame, Frames};
+use layout::{Layout, TYPE_BASIC_SIZE};
+
+use crate::symbols::Library;
+
+pub struct Interpreter {
+    layout: Layout,
+    code_type: usize,
+    api: Api,
+}
+
+/// Functions of CPython's that allocate nothing and touch no reference count.
+struct Api {
+    this_thread: extern "C" fn() -> usize,
+    is_finalizing: extern "C" fn() -> c_int,
+    text_length: unsafe extern "C" fn(usize) -> isize,
+    text_character: unsafe extern "C" fn(usize, isize) -> u32,
+    bytes_data: unsafe extern "C" fn(usize) -> *const u8,
+    bytes_length: unsafe extern "C" fn(usize) -> usize,
+}
+
+static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
+static READERS: AtomicUsize = AtomicUsize::new(0);
+static STOPPED: AtomicBool = AtomicBool::new(false);
+
+/// Prepares to read stacks. A process without Python is no error; a Python that cannot be read is.
+pub fn attach() -> Result<(), String> {
+    // SAFETY: this is its signature.
+    let get_version =
+        unsafe { Library::GLOBAL.function::<extern "C" fn() -> *const c_char>(c"Py_GetVersion") };
+    let Some(get_version) = get_version.filter(|_| INTERPRETER.get().is_none()) else { return Ok(()) };
+    // SAFETY: it returns a static C string, and needs no GIL.
+    let version = unsafe { CStr::from_ptr(get_version()) }.to_string_lossy();
+    let interpreter = find(&version).ok_or_else(|| {
+        let version = version.split(['(', '|']).next().unwrap_or_default().trim();
+        format!("stacks have no Python frames: gpuleak reads CPython 3.10 to 3.15 with a GIL, and this is {version}")
+    })?;
+    // SAFETY: `find` took the address from `PyCode_Type`.
+    unsafe { lifetimes::watch(interpreter.code_type) };
+    let _ = INTERPRETER.set(interpreter);
+    Ok(())
+}
+
+fn find(version: &str) -> Option<Interpreter> {
+    let (layout, python) = (Layout::of(version)?, Library::GLOBAL);
+    let code_type = python.address(c"PyCode_Type")?;
+    // SAFETY: a type object is larger than that offset in any build, and `Api` has CPython's signatures.
+    unsafe {
+        let api = Api {
+            this_thread: python.function(c"PyGILState_GetThisThreadState")?,
+            is_finalizing: python
+                .function(c"Py_IsFinalizing")
+                .or_else(|| python.function(c"_Py_IsFinalizing"))?,
+            text_length: python.function(c"PyUnicode_GetLength")?,
+            text_character: python.function(c"PyUnicode_ReadChar")?,
+            bytes_data: python.function(c"PyBytes_AsString")?,
+            bytes_length: python.function(c"PyBytes_Size")?,
+        };
+        let as_expected = frames::field::<usize>(code_type, TYPE_BASIC_SIZE) == layout.code_size;
+        as_expected.then_some(Interpreter { layout, code_type, api })
+    }
+}
+
+/// Passes this thread's frames to `read`, if it is a Python thread. `read` must run no Python code.
+#[inline]
+pub fn with_frames<T>(read: impl FnOnce(Frames) -> T) -> Option<T> {
+    let python = INTERPRETER.get()?;
+    READERS.fetch_add(1, SeqCst);
+    let running = !STOPPED.load(SeqCst) && (python.api.is_finalizing)() == 0;
+    let thread = if running { (python.api.this_thread)() } else { 0 };
+    // SAFETY: it is this thread's state, which the interpreter does not free while `READERS` counts us.
+    let result = (thread != 0).then(|| read(unsafe { Frames::of(python, thread) }));
+    READERS.fetch_sub(1, Release);
+    result
+}
+
+/// At exit the interpreter frees the frames of daemon threads, even of one that is in a hook.
+pub fn stop_reading() {
+    STOPPED.store(true, SeqCst);
+    let deadline = Instant::now() + Duration::from_millis(500);
+    while READERS.load(SeqCst) != 0 && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+}

@@ -1,0 +1,50 @@
+/* Prints the offsets that agent/src/python/layout.rs must hold, from one CPython's own headers. */
+#define Py_BUILD_CORE 1
+#include <Python.h>
+#include <stddef.h>
+#include <stdio.h>
+
+#if PY_MINOR_VERSION == 10
+#include <frameobject.h>
+#elif PY_MINOR_VERSION < 14
+#include <internal/pycore_frame.h>
+#else
+#include <internal/pycore_interpframe.h>
+#endif
+
+#define SHOW(name, type, member) printf(name " %zu\n", offsetof(type, member))
+
+int main(void) {
+  SHOW("type_dealloc", PyTypeObject, tp_dealloc);
+  SHOW("type_basic_size", PyTypeObject, tp_basicsize);
+  SHOW("code_first_line", PyCodeObject, co_firstlineno);
+  SHOW("code_file", PyCodeObject, co_filename);
+  SHOW("code_name", PyCodeObject, co_name);
+  SHOW("code_line_table", PyCodeObject, co_linetable);
+#if PY_MINOR_VERSION == 10
+  SHOW("thread_frame", PyThreadState, frame);
+  SHOW("frame_caller", PyFrameObject, f_back);
+  SHOW("frame_code", PyFrameObject, f_code);
+  SHOW("frame_instruction", PyFrameObject, f_lasti);
+  printf("code_size %zu\n", sizeof(PyCodeObject));
+#else
+  SHOW("code_size", PyCodeObject, co_code_adaptive);
+  SHOW("code_instructions", PyCodeObject, co_code_adaptive);
+  SHOW("code_first_traceable", PyCodeObject, _co_firsttraceable);
+  SHOW("frame_caller", _PyInterpreterFrame, previous);
+  SHOW("frame_owner", _PyInterpreterFrame, owner);
+  printf("owned_by_generator %d\n", FRAME_OWNED_BY_GENERATOR);
+  printf("owned_by_frame_object %d\n", FRAME_OWNED_BY_FRAME_OBJECT);
+#if PY_MINOR_VERSION < 13
+  SHOW("thread_frame", PyThreadState, cframe);
+  SHOW("cframe_frame", _PyCFrame, current_frame);
+  SHOW("frame_code", _PyInterpreterFrame, f_code);
+  SHOW("frame_instruction", _PyInterpreterFrame, prev_instr);
+#else
+  SHOW("thread_frame", PyThreadState, current_frame);
+  SHOW("frame_code", _PyInterpreterFrame, f_executable);
+  SHOW("frame_instruction", _PyInterpreterFrame, instr_ptr);
+#endif
+#endif
+  return 0;
+}
