@@ -1,0 +1,58 @@
+"""Marks a job's iterations. It imports next to nothing until the job imports PyTorch."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+
+from .imports import ImportWatcher
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+
+    from .marks import Marker
+
+FABRIC_PACKAGES = ("lightning.fabric", "lightning_fabric")
+TRAINER_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+
+
+class Bootstrap:
+    def __init__(self) -> None:
+        self.marker: Marker | None = None
+        self.watcher = ImportWatcher()
+        self.watcher.after("torch", self.on_torch)
+        for package in FABRIC_PACKAGES:
+            self.watcher.after(f"{package}.fabric", self.on_lightning)
+        for package in TRAINER_PACKAGES:
+            self.watcher.after(f"{package}.trainer.trainer", self.on_lightning)
+
+    def on_torch(self, torch: ModuleType) -> None:
+        try:
+            # Lightning's hooks are loaded now, in case this process outlives gpuleak and its files.
+            from . import lightning_hooks, torch_hooks
+            from .agent import Agent
+            from .marks import Marker
+
+            self.marker = Marker(Agent(), torch)
+        except (ImportError, OSError, AttributeError):
+            return  # The report says that there are no marks.
+        self.hook_lightning = self.marker.safely(lightning_hooks.hook, self.marker)
+        self.marker.safely(torch_hooks.hook)(self.marker, torch)
+
+    def on_lightning(self, module: ModuleType) -> None:
+        if self.marker:
+            self.hook_lightning(module)
+
+    def on_exit(self) -> None:
+        if self.marker:
+            self.marker.end()
+
+
+def install() -> None:
+    # Under two gpuleaks, one inside the other, this runs twice.
+    if not any(isinstance(finder, ImportWatcher) for finder in sys.meta_path):
+        bootstrap = Bootstrap()
+        sys.meta_path.insert(0, bootstrap.watcher)
+        # The first to be registered runs last, just before the interpreter frees everything.
+        atexit.register(bootstrap.on_exit)

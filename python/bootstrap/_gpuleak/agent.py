@@ -1,0 +1,36 @@
+"""The native agent's functions. They are called with the GIL held, so no thread switch is added."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+from typing import Any, Callable
+
+LIBRARY = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "libgpuleak_agent.so")
+
+
+class Agent:
+    def __init__(self) -> None:
+        library = ctypes.PyDLL(LIBRARY)
+
+        def function(name: str, result: Any = None, *parameters: Any) -> Any:
+            return ctypes.PYFUNCTYPE(result, *parameters)((f"gpuleak_{name}", library))
+
+        self.torch_imported: Callable[[type], bool] = function(
+            "torch_imported", ctypes.c_bool, ctypes.py_object
+        )
+        self.cuda_started: Callable[[], None] = function("cuda_started")
+        self.offset: Callable[[], int] = function("offset", ctypes.c_uint64)
+        self.used_devices: Callable[[], int] = function("used_devices", ctypes.c_uint64)
+        self.release_cupti: Callable[[], None] = function("release_cupti")
+        self.python_ending: Callable[[], None] = function("python_ending")
+        self._send = function("send", None, ctypes.c_char_p, ctypes.c_bool)
+        self._encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+
+    def send(self, message: dict[str, object], with_stack: bool = False) -> None:
+        """`Message` in format/src/wire.rs says what can be sent."""
+        self._send(self._encode(message).encode(errors="replace"), with_stack)
+
+    def state(self, subject: str, value: object) -> None:
+        self.send({"fact": {subject: value}})

@@ -1,0 +1,26 @@
+"""What a trace says about the process's Python side."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import ModuleType
+
+PACKAGES = ("torch", "lightning", "pytorch_lightning", "lightning_fabric")
+
+
+def packages() -> list[dict[str, str]]:
+    found = [{"name": "python", "version": sys.version.split()[0], "folder": os.path.dirname(os.__file__)}]
+    for name in PACKAGES:
+        namespace = getattr(sys.modules.get(name), "__dict__", {})
+        if namespace.get("__file__") and "__version__" in namespace:
+            folder = os.path.dirname(namespace["__file__"])
+            found.append({"name": name, "version": str(namespace["__version__"]), "folder": folder})
+    return found
+
+
+def rank(torch: ModuleType) -> int | None:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return int(torch.distributed.get_rank())
+    value = os.environ.get("RANK", "")
+    return int(value) if value.isdecimal() else None

@@ -1,0 +1,135 @@
+"""Sends marks, with the allocator's counters and, at the coarse ones, its segments."""
+
+from __future__ import annotations
+
+import os
+import threading
+from types import ModuleType
+from typing import Any, Callable
+
+from . import allocator, identity
+from .agent import Agent
+from .budget import Budget
+from .wrapping import Finish, never_compile
+
+
+def do_nothing(*_: object) -> None:
+    pass
+
+
+class Marker:
+    def __init__(self, agent: Agent, torch: ModuleType) -> None:
+        self.agent = agent
+        self.torch = torch
+        self.snapshots = Budget(share=0.005, allowance_s=0.25)
+        self.failures: set[str] = set()
+        self.thread = threading.local()
+        self.made_fabric = False
+        self.reset()
+        os.register_at_fork(after_in_child=self.reset)
+
+    def reset(self) -> None:
+        self.backend: str | None = None
+        self.described: object = None
+        self.marks = 0
+        self.ended = False
+
+    def safely(self, function: Callable[..., Any], *bound: object) -> Callable[..., Any]:
+        """`function`, made unable to raise into the job or to be compiled as part of it."""
+
+        def safe(*args: object) -> object:
+            try:
+                return function(*bound, *args)
+            except Exception as error:
+                self.report_failure(function.__name__, error)
+                return None
+
+        never_compile(safe)
+        # Where `torch.compile` meets a call of it inside a graph, it traces this instead.
+        vars(safe)["_torchdynamo_inline"] = do_nothing
+        return safe
+
+    def report_failure(self, name: str, error: Exception) -> None:
+        if name not in self.failures:
+            self.failures.add(name)
+            self.agent.state("notice", f"marks may be missing: gpuleak's {name} failed with {error!r}")
+
+    def on_cuda_start(self) -> None:
+        self.backend = allocator.backend(self.torch)
+        self.agent.cuda_started()
+        self.agent.state("allocator", {"backend": self.backend, "settings": allocator.settings()})
+        self.describe()
+        if self.backend == "native":
+            self.torch._C._cuda_attach_out_of_memory_observer(self.safely(self.on_out_of_memory))
+
+    def describe(self) -> None:
+        packages, rank = described = identity.packages(), identity.rank(self.torch)
+        if described != self.described:
+            self.described = described
+            for package in packages:
+                self.agent.state("package", package)
+            if rank is not None:
+                self.agent.state("rank", rank)
+
+    def on_out_of_memory(self, *_: int) -> None:
+        """The agent has made the mark. This runs before the exception frees anything."""
+        self.send_segments()
+
+    def mark(self, kind: str) -> None:
+        self.marks += 1
+        if self.backend and (kind != "step" or self.marks & (self.marks - 1) == 0):
+            self.describe()
+        if kind != "step":
+            self.send_segments(always=kind == "exit")
+        since = self.agent.offset()
+        self.agent.send(
+            {"mark": {"kind": kind, "since": since, "counters": self.counters()}}, with_stack=True
+        )
+
+    def mark_on_success(self, kind: str) -> Finish:
+        def finish(succeeded: bool) -> None:
+            if succeeded:
+                self.mark(kind)
+
+        return self.safely(finish)
+
+    def restoring(self, restored: bool = True) -> Finish | None:
+        """Starts a restore. One `resume` mark follows the outermost, however many it is made of."""
+        if getattr(self.thread, "restoring", False):
+            return None
+        self.thread.restoring = True
+
+        def finish(succeeded: bool) -> None:
+            self.thread.restoring = False
+            if succeeded and restored:
+                self.mark("resume")
+
+        return self.safely(finish)
+
+    def counters(self) -> list[tuple[int, tuple[int, int] | None]]:
+        if self.backend is None:
+            return []
+        if self.backend != "native":
+            devices = range(self.torch._C._cuda_getDeviceCount())
+            return [(device, None) for device in devices if self.torch._C._cuda_hasPrimaryContext(device)]
+        used = self.agent.used_devices()
+        devices = range(used.bit_length())
+        return [(device, allocator.counters(self.torch, device)) for device in devices if used >> device & 1]
+
+    def send_segments(self, always: bool = False) -> None:
+        if self.backend == "native" and (always or self.snapshots.has_room()):
+            with self.snapshots.spending():
+                since = self.agent.offset()
+                snapshot = {"segments": allocator.segments(self.torch)}
+                self.agent.send({"snapshot": {"since": since, "snapshot": snapshot}})
+
+    def end(self) -> None:
+        self.safely(self.mark_exit)()
+        self.agent.python_ending()
+
+    def mark_exit(self) -> None:
+        if self.backend and not self.ended:
+            self.ended = True
+            if self.made_fabric:
+                self.mark("fabric")
+            self.mark("exit")

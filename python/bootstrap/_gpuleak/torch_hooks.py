@@ -1,0 +1,64 @@
+"""The marks that come from PyTorch itself: `step`, `load` and a hand-written `resume`."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType, ModuleType
+
+from .marks import Marker
+from .wrapping import Finish, wrap
+
+
+def hook(marker: Marker, torch: ModuleType) -> None:
+    if not hasattr(torch._C, "_cuda_init"):
+        return
+    torch.cuda._lazy_call(marker.safely(marker.on_cuda_start))
+    if not marker.agent.torch_imported(type(torch.autograd.Variable._execution_engine)):
+        marker.agent.state("notice", "allocations made in backward have no stack on this version of PyTorch")
+
+    optimizers = sys.modules["torch.optim.optimizer"]
+    optimizers.register_optimizer_step_post_hook(marker.safely(after_step, marker))
+    wrap(optimizers.Optimizer, "load_state_dict", marker.safely(before_optimizer_load, marker))
+
+    # Both names must be one object, or it cannot be pickled.
+    wrap(torch.serialization, "load", marker.safely(before_load, marker))
+    vars(torch)["load"] = torch.serialization.load
+
+    wrap(torch.autograd.profiler, "_prepare_profiler", marker.safely(before_profiler, marker))
+
+    # A forked worker ends with `os._exit`, which runs multiprocessing's finalizers but not `atexit`.
+    from multiprocessing import util
+
+    util.register_after_fork(marker, mark_exit_of_worker)
+
+
+def mark_exit_of_worker(marker: Marker) -> None:
+    from multiprocessing import util
+
+    util.Finalize(None, marker.safely(marker.mark_exit), exitpriority=-sys.maxsize)
+
+
+def after_step(marker: Marker, *_: object) -> None:
+    # An optimizer that wraps or extends another makes one step, not two.
+    step = sys._getframe(2)
+    frame: FrameType | None = step.f_back
+    while frame and frame.f_code is not step.f_code:
+        frame = frame.f_back
+    if frame is None:
+        marker.mark("step")
+
+
+def before_load(marker: Marker, _: object) -> Finish:
+    return marker.mark_on_success("load")
+
+
+def before_optimizer_load(marker: Marker, _: object) -> Finish | None:
+    # Accelerate moves a new optimizer to the device by loading its own state back into it.
+    caller = sys._getframe(3)
+    moved = caller.f_code.co_name == "__init__" and caller.f_globals.get("__name__") == "accelerate.optimizer"
+    return marker.restoring(restored=not moved)
+
+
+def before_profiler(marker: Marker, _: object) -> None:
+    """CUPTI takes one subscriber, and a profiler that finds it taken records no GPU activity."""
+    marker.agent.release_cupti()
