@@ -1,0 +1,73 @@
+//! Numbers the marks of a process, and works out each one's figures.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpuleak_format::{Device, Figures, Layer, MarkKind};
+
+use crate::{Ledger, Process};
+
+#[derive(Default)]
+pub struct MarkBook {
+    counts: BTreeMap<MarkKind, u64>,
+    /// By device: the peak since the last mark of any kind.
+    recent_peaks: Vec<u64>,
+    /// Up to that last mark, the peak since the previous mark of each kind.
+    peaks: BTreeMap<(MarkKind, Device), u64>,
+}
+
+impl MarkBook {
+    /// To be told after every event.
+    #[inline]
+    pub fn note_live(&mut self, device: Device, live: u64) {
+        let device = usize::from(device);
+        if device >= self.recent_peaks.len() {
+            self.recent_peaks.resize(device + 1, 0);
+        }
+        self.recent_peaks[device] = self.recent_peaks[device].max(live);
+    }
+
+    /// The next mark's index, and its figures for the ledger's devices and for `others`.
+    pub fn next(
+        &mut self,
+        kind: MarkKind,
+        process: &Process,
+        ledger: &Ledger,
+        others: impl Iterator<Item = Device>,
+    ) -> (u64, Vec<Figures>) {
+        let devices: BTreeSet<_> = ledger.devices().map(|(device, _)| device).chain(others).collect();
+        let figures = devices.into_iter().map(|device| {
+            let peak = self.take_peak(kind, device, ledger.totals(device).live);
+            Self::figures(process, ledger, device, peak)
+        });
+        let figures = figures.collect();
+        let count = self.counts.entry(kind).or_default();
+        *count += 1;
+        (*count, figures)
+    }
+
+    fn take_peak(&mut self, kind: MarkKind, device: Device, live: u64) -> u64 {
+        self.note_live(device, live);
+        let recent = std::mem::replace(&mut self.recent_peaks[usize::from(device)], live);
+        for kind in MarkKind::ALL {
+            let peak = self.peaks.entry((kind, device)).or_default();
+            *peak = recent.max(*peak);
+        }
+        self.peaks.insert((kind, device), live).unwrap_or(recent)
+    }
+
+    /// A device's figures now, with `None` for what cannot be seen.
+    pub fn figures(process: &Process, ledger: &Ledger, device: Device, peak: u64) -> Figures {
+        let (totals, seen) = (ledger.totals(device), process.sees(Layer::Live));
+        let driver = ledger.device(device).map_or(0, |ledger| ledger.driver_bytes());
+        // Less than the reserve means that segments came by a call that is not traced.
+        let driver_seen =
+            process.sees(Layer::Driver) && driver >= totals.reserved && process.lost_events == 0;
+        Figures {
+            device,
+            live_bytes: seen.then_some(totals.live),
+            peak_live_bytes: seen.then_some(peak),
+            reserved_bytes: seen.then_some(totals.reserved),
+            driver_bytes: driver_seen.then_some(driver),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! What a trace's notes say about its process.
+
+use std::collections::BTreeMap;
+
+use gpuleak_format::{Allocator, Device, DeviceInfo, Ending, Fact, Identity, Layer, Note, Package};
+
+use crate::Stacks;
+
+const SIMULATOR: &str = "gpusim";
+const MOST_NOTICES: usize = 100;
+
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub identity: Identity,
+    pub rank: Option<u32>,
+    pub devices: BTreeMap<Device, DeviceInfo>,
+    pub packages: BTreeMap<String, Package>,
+    pub allocator: Option<Allocator>,
+    pub notices: Vec<String>,
+    pub lost_events: u64,
+    pub ledger_mismatches: u64,
+    pub ending: Option<Ending>,
+    pub stacks: Stacks,
+    sight: BTreeMap<Layer, Option<String>>,
+}
+
+impl Process {
+    /// Takes in any note but a mark. Returns false for a stack that refers to nothing.
+    pub fn learn(&mut self, note: Note) -> bool {
+        match note {
+            Note::Fact(fact) => self.learn_fact(fact),
+            Note::Frame(frame) => self.stacks.add_frame(frame),
+            Note::Stack(caller, frame) => return self.stacks.add_stack(caller, frame),
+            Note::Mark(_) => {}
+        }
+        true
+    }
+
+    fn learn_fact(&mut self, fact: Fact) {
+        match fact {
+            Fact::Started(identity) => self.identity = identity,
+            Fact::Rank(rank) => self.rank = Some(rank),
+            Fact::Device(info) => _ = self.devices.insert(info.device, info),
+            Fact::Package(package) => _ = self.packages.insert(package.name.clone(), package),
+            Fact::Allocator(allocator) => self.allocator = Some(allocator),
+            Fact::Sight { layer, blind } => _ = self.sight.insert(layer, blind),
+            Fact::Notice(text) if self.notices.len() >= MOST_NOTICES || self.notices.contains(&text) => {}
+            Fact::Notice(text) => self.notices.push(text),
+            Fact::Faults { lost_events, ledger_mismatches } => {
+                (self.lost_events, self.ledger_mismatches) = (lost_events, ledger_mismatches);
+            }
+            Fact::Ended(ending) => self.ending = Some(ending),
+        }
+    }
+
+    /// Unknown until the driver has named a device.
+    pub fn simulated(&self) -> Option<bool> {
+        (!self.devices.is_empty()).then(|| self.devices.values().any(|info| info.name.starts_with(SIMULATOR)))
+    }
+
+    /// Why a layer cannot be seen, or `None` if it can.
+    pub fn blindness(&self, layer: Layer) -> Option<String> {
+        let backend = self.allocator.as_ref().filter(|allocator| allocator.bypasses_hook());
+        match (layer, backend.map(|allocator| allocator.backend.as_str()), self.sight.get(&layer)) {
+            (Layer::Live, Some("uncached"), _) => Some(
+                "PYTORCH_NO_CUDA_MEMORY_CACHING bypasses the allocator hook; unset it to trace tensors"
+                    .into(),
+            ),
+            (Layer::Live, Some(backend), _) => Some(format!(
+                "the {backend} allocator backend bypasses the hook; use backend:native to trace tensors"
+            )),
+            (Layer::Driver, Some(backend), _) if backend != "uncached" => {
+                Some(format!("the {backend} allocator backend may make driver calls that are not traced"))
+            }
+            (_, _, Some(blind)) => blind.clone(),
+            (_, _, None) => Some("CUDA did not load gpuleak through CUDA_INJECTION64_PATH".into()),
+        }
+    }
+
+    pub fn sees(&self, layer: Layer) -> bool {
+        self.blindness(layer).is_none()
+    }
+}

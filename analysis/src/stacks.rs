@@ -1,0 +1,101 @@
+//! The tree of a trace's stacks, and the site of each.
+
+use gpuleak_format::{Frame, NO_STACK, Origin, StackId};
+
+pub type FrameId = u32;
+
+#[derive(Clone, Copy, Debug)]
+struct Node {
+    caller: StackId,
+    frame: FrameId,
+    site: FrameId,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Stacks {
+    frames: Vec<Frame>,
+    /// Stack `n` is at `n - 1`.
+    nodes: Vec<Node>,
+}
+
+/// A stack's site is its innermost frame of the highest standing.
+fn standing(frame: &Frame) -> u8 {
+    match frame.origin {
+        Origin::User => 3,
+        Origin::Library | Origin::Standard | Origin::Generated => 2,
+        Origin::Framework => 1,
+        Origin::Remark => 0,
+    }
+}
+
+impl Stacks {
+    pub fn add_frame(&mut self, frame: Frame) {
+        self.frames.push(frame);
+    }
+
+    /// Does nothing, and returns false, unless both the caller and the frame exist.
+    pub fn add_stack(&mut self, caller: StackId, frame: FrameId) -> bool {
+        let sound = caller as usize <= self.nodes.len() && (frame as usize) < self.frames.len();
+        if sound {
+            let outer =
+                self.site(caller).filter(|&site| standing(self.frame(site)) > standing(self.frame(frame)));
+            self.nodes.push(Node { caller, frame, site: outer.unwrap_or(frame) });
+        }
+        sound
+    }
+
+    fn node(&self, stack: StackId) -> Option<&Node> {
+        if stack == NO_STACK { None } else { self.nodes.get(stack as usize - 1) }
+    }
+
+    pub fn frame(&self, frame: FrameId) -> &Frame {
+        &self.frames[frame as usize]
+    }
+
+    pub fn site(&self, stack: StackId) -> Option<FrameId> {
+        self.node(stack).map(|node| node.site)
+    }
+
+    pub fn innermost_first(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
+        std::iter::successors(self.node(stack), |node| self.node(node.caller))
+            .map(|node| self.frame(node.frame))
+    }
+
+    pub fn outermost_first(&self, stack: StackId) -> Vec<&Frame> {
+        let mut frames: Vec<_> = self.innermost_first(stack).collect();
+        frames.reverse();
+        frames
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Origin::*;
+
+    use super::*;
+
+    fn site_among(origins: &[Origin]) -> Option<FrameId> {
+        let mut stacks = Stacks::default();
+        for (depth, &origin) in (0..).zip(origins) {
+            let text = String::new;
+            stacks.add_frame(Frame {
+                path: text(),
+                file: text(),
+                line: None,
+                function: text(),
+                origin,
+                source: None,
+            });
+            assert!(stacks.add_stack(depth, depth));
+        }
+        stacks.site(origins.len() as StackId)
+    }
+
+    #[test]
+    fn a_site_is_the_users_frame_then_one_outside_the_framework_then_the_innermost() {
+        assert_eq!(site_among(&[User, Framework, User, Library, Generated, Framework]), Some(2));
+        assert_eq!(site_among(&[Standard, Library, Framework]), Some(1));
+        assert_eq!(site_among(&[Remark, Framework, Framework]), Some(2));
+        assert_eq!(site_among(&[]), None);
+    }
+}

@@ -1,0 +1,139 @@
+//! Chooses the marks that are shown while the job runs, and shows them.
+//!
+//! Drawing and printing have a thread of their own, so that a slow terminal never fills a ring.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use crossbeam_channel::Sender;
+use gpuleak_analysis::Usage;
+use gpuleak_format::{Device, Layer, Mark, MarkKind};
+
+use super::journal::Journal;
+use crate::launch::folder::RunFolder;
+use crate::view::bulletin::{self, Standing};
+use crate::view::flamegraph::Flamegraph;
+use crate::view::scene::Scene;
+use crate::view::{self, text};
+
+/// Up to this index every `fabric` and `resume` mark is shown, and after it the powers of two.
+const ALL_UP_TO: u64 = 16;
+/// In between, one is shown when this long has passed. It replaces the last such flamegraph.
+const QUIET_SPELL: Duration = Duration::from_secs(30);
+/// For the whole run, however many processes it has. Beyond it only quiet spells count.
+const MOST_BULLETINS: usize = 200;
+
+enum Item {
+    Line(String),
+    Bulletin { text: String, flamegraph: Flamegraph, stem: String, passing: bool },
+}
+
+/// What has been shown of one process.
+#[derive(Default)]
+pub struct Beat {
+    last: BTreeMap<(MarkKind, Device), Standing>,
+    has_fabric_marks: bool,
+}
+
+pub struct Newsroom {
+    items: Sender<Item>,
+    press: JoinHandle<()>,
+    job: u32,
+    published: usize,
+    last_shown: Instant,
+    drawn_failures: Vec<(u32, u64)>,
+}
+
+impl Newsroom {
+    pub fn open(folder: RunFolder, job: u32) -> Self {
+        let (items, queue) = crossbeam_channel::bounded(2 * MOST_BULLETINS);
+        let press = thread::spawn(move || {
+            let mut press = Press { folder, passing: None };
+            queue.iter().for_each(|item| press.print(item));
+        });
+        Self { items, press, job, published: 0, last_shown: Instant::now(), drawn_failures: Vec::new() }
+    }
+
+    pub fn say(&self, line: String) {
+        let _ = self.items.try_send(Item::Line(line));
+    }
+
+    pub fn cover(&mut self, beat: &mut Beat, journal: &Journal, mark: &Mark) {
+        beat.has_fabric_marks |= mark.kind == MarkKind::Fabric;
+        let (scheduled, fills_quiet) = match mark.kind {
+            MarkKind::Fabric | MarkKind::Resume => {
+                (mark.index <= ALL_UP_TO || mark.index.is_power_of_two(), true)
+            }
+            MarkKind::Step => (!beat.has_fabric_marks && mark.index.is_power_of_two(), false),
+            MarkKind::Oom => (mark.index.is_power_of_two(), false),
+            MarkKind::Load | MarkKind::Epoch | MarkKind::Exit => return,
+        };
+        let lasting = scheduled && self.published < MOST_BULLETINS;
+        let passing = !lasting && (scheduled || fills_quiet) && self.last_shown.elapsed() > QUIET_SPELL;
+        if !(lasting || passing) || !journal.process.sees(Layer::Live) {
+            return;
+        }
+        let process = &journal.process;
+        let one_of_many = process.identity.pid != self.job || process.rank.is_some();
+        for figures in mark
+            .devices
+            .iter()
+            .filter(|figures| mark.request.is_none_or(|failed| failed.device == figures.device))
+        {
+            let usage = Usage::of(journal.ledger.device(figures.device), None);
+            let standing =
+                Standing { mark: mark.to_string(), figures: *figures, sites: usage.sites(&process.stacks) };
+            let scene = Scene { process, device: figures.device, at: mark.to_string(), since: None, usage };
+            let key = (mark.kind, figures.device);
+            let whose = one_of_many.then(|| text::process_name(process));
+            let text = bulletin::render(process, whose, mark, &standing, beat.last.get(&key));
+            beat.last.insert(key, standing);
+            let (flamegraph, stem) = (Flamegraph::of(&scene), scene.file_stem(one_of_many));
+            let sent = self.items.try_send(Item::Bulletin { text, flamegraph, stem, passing }).is_ok();
+            if sent && lasting && mark.kind == MarkKind::Oom {
+                self.drawn_failures.push((process.identity.pid, mark.index));
+            }
+            self.published += 1;
+            self.last_shown = Instant::now();
+        }
+    }
+
+    /// Waits until all is printed, and returns the `oom` marks that were drawn.
+    pub fn close(self) -> Vec<(u32, u64)> {
+        drop(self.items);
+        let _ = self.press.join();
+        self.drawn_failures
+    }
+}
+
+struct Press {
+    folder: RunFolder,
+    /// The flamegraph that the next one of a quiet spell replaces.
+    passing: Option<PathBuf>,
+}
+
+impl Press {
+    fn print(&mut self, item: Item) {
+        match item {
+            Item::Line(line) => view::say(line),
+            Item::Bulletin { text, flamegraph, stem, passing } => {
+                let drawn = self.draw(&flamegraph, &stem, passing);
+                let last_line =
+                    drawn.map_or_else(|error| format!("{error:#}"), |path| path.display().to_string());
+                view::show(&format!("{text}  graph {}\n", text::inert(&last_line)));
+            }
+        }
+    }
+
+    fn draw(&mut self, flamegraph: &Flamegraph, stem: &str, passing: bool) -> Result<PathBuf> {
+        let path = self.folder.write(stem, "svg", &flamegraph.svg()?)?;
+        if passing && let Some(replaced) = self.passing.replace(path.clone()) {
+            let _ = fs::remove_file(replaced);
+        }
+        Ok(path)
+    }
+}

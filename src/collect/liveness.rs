@@ -1,0 +1,34 @@
+//! Whether a process is still there. The agent keeps no file open by which its end could be seen.
+
+use std::fs;
+
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+
+pub struct Liveness {
+    pid: u32,
+    /// Tells the process from a later one with the same id.
+    start_time: Option<String>,
+}
+
+impl Liveness {
+    pub fn of(pid: u32) -> Self {
+        Self { pid, start_time: start_time_if_running(pid) }
+    }
+
+    pub fn is_running(&self) -> bool {
+        match self.start_time {
+            Some(_) => start_time_if_running(self.pid) == self.start_time,
+            // `/proc` may be missing or hide the process.
+            None => kill(Pid::from_raw(self.pid as i32), None).is_ok(),
+        }
+    }
+}
+
+fn start_time_if_running(pid: u32) -> Option<String> {
+    let stat = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
+    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    let (state, threads, start_time) = (*fields.first()?, *fields.get(17)?, *fields.get(19)?);
+    // The first thread is a zombie as soon as it ends, although others may go on.
+    (state != "Z" || threads != "1").then(|| start_time.into())
+}

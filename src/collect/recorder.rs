@@ -1,0 +1,259 @@
+//! Turns one process's ring records into events and notes, and checks the ledger against the allocator.
+
+use std::path::Path;
+
+use gpuleak_format::ring::Consumer;
+use gpuleak_format::wire::{Counters, Key, Message, Record, Report};
+use gpuleak_format::{
+    BlockState, Change, Device, Ending, Fact, FailedRequest, Identity, Layer, MarkKind, NO_STACK, Snapshot,
+};
+use rustc_hash::FxHashMap;
+
+use super::Outcome;
+use super::bulletins::{Beat, Newsroom};
+use super::frames::StackNames;
+use super::journal::Journal;
+use crate::launch::folder::RunFolder;
+
+pub struct Recorder {
+    journal: Journal,
+    stacks: StackNames,
+    beat: Beat,
+    first_ns: Option<u64>,
+    time_us: u64,
+    /// The ring offset of each device's last block event.
+    last_block: [Option<u64>; 256],
+    /// The device and ring offset of each live driver allocation.
+    driver: FxHashMap<u64, (Device, u64)>,
+    unreadable: u64,
+    mismatches: u64,
+    started_cuda: bool,
+    abandoned: bool,
+}
+
+impl Recorder {
+    pub fn new(pid: u32, folder: RunFolder, payload: &Path) -> Self {
+        let mut journal = Journal::new(folder);
+        journal.process.identity = Identity {
+            pid,
+            run: journal.run().into(),
+            started_unix_ms: jiff::Timestamp::now().as_millisecond(),
+            gpuleak: env!("CARGO_PKG_VERSION").into(),
+            ..Identity::default()
+        };
+        Self {
+            journal,
+            stacks: StackNames::new(payload),
+            beat: Beat::default(),
+            first_ns: None,
+            time_us: 0,
+            last_block: [None; 256],
+            driver: FxHashMap::default(),
+            unreadable: 0,
+            mismatches: 0,
+            started_cuda: false,
+            abandoned: false,
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self, offset: u64, words: &[u64], newsroom: &mut Newsroom) {
+        match Record::decode(words) {
+            Some(Record::Block(report)) => self.block(offset, &report),
+            Some(Record::OutOfMemory(report)) => self.out_of_memory(offset, &report, newsroom),
+            Some(Record::DriverAlloc { time_ns, device, address, size, stack }) => {
+                self.advance(time_ns);
+                self.driver_free(address, offset);
+                self.driver.insert(address, (device, offset));
+                self.record(device, Change::DriverAlloc { address, size, stack: self.stacks.id(stack) });
+            }
+            Some(Record::DriverFree { time_ns, address, entered_at }) => {
+                self.advance(time_ns);
+                self.driver_free(address, entered_at);
+            }
+            Some(Record::Frame { key, line, path, function }) => {
+                self.stacks.define_frame(key, &path, line, &function, &mut self.journal);
+            }
+            Some(Record::Stack { key, caller, frames }) => {
+                self.stacks.define_stack(key, caller, frames, &mut self.journal)
+            }
+            Some(Record::Message { time_ns, stack, json }) => match serde_json::from_str(&json) {
+                Ok(message) => {
+                    self.advance(time_ns);
+                    self.message(message, stack, newsroom);
+                }
+                Err(_) => self.unreadable += 1,
+            },
+            None => self.unreadable += 1,
+        }
+    }
+
+    /// Threads read the clock before they reach the ring, so times are held in order here.
+    #[inline]
+    fn advance(&mut self, time_ns: u64) {
+        self.time_us = self.time_us.max(time_ns.saturating_sub(*self.first_ns.get_or_insert(time_ns)) / 1000);
+    }
+
+    #[inline]
+    fn record(&mut self, device: Device, change: Change) {
+        self.journal.record(self.time_us, device, change);
+    }
+
+    /// Sets the ledger's totals to the allocator's, and says whether its live total was right already.
+    #[inline]
+    fn align(&mut self, device: Device, live: u64, reserved: u64) -> bool {
+        let totals = self.journal.ledger.totals(device);
+        if totals.reserved != reserved {
+            self.record(device, Change::Reserved { bytes: reserved });
+        }
+        if totals.live != live {
+            self.record(device, Change::Live { bytes: live });
+        }
+        totals.live == live
+    }
+
+    /// The check on every event. A device's first total is no mismatch, but what was live before the hook.
+    #[inline]
+    fn check(&mut self, offset: u64, report: &Report, live: u64) {
+        self.advance(report.time_ns);
+        let first = self.last_block[usize::from(report.device)].replace(offset).is_none();
+        self.mismatches += u64::from(!self.align(report.device, live, report.total_reserved) && !first);
+    }
+
+    #[inline]
+    fn block(&mut self, offset: u64, report: &Report) {
+        let Report { device, address, size, total_live, total_reserved, .. } = *report;
+        self.check(offset, report, total_live.saturating_add_signed(size.saturating_neg()));
+        if size > 0 {
+            self.record(
+                device,
+                Change::Alloc { address, size: size as u64, stack: self.stacks.id(report.stack) },
+            );
+        } else if size < 0 {
+            let known = self.journal.record(self.time_us, device, Change::Free { address }).is_some();
+            self.mismatches += u64::from(!self.align(device, total_live, total_reserved) && known);
+        }
+    }
+
+    fn out_of_memory(&mut self, offset: u64, report: &Report, newsroom: &mut Newsroom) {
+        self.check(offset, report, report.total_live);
+        self.journal.open();
+        let request = FailedRequest { device: report.device, bytes: report.size.unsigned_abs() };
+        let stack = self.stacks.id(report.stack);
+        let mark =
+            self.journal.mark(MarkKind::Oom, self.time_us, stack, [report.device].into_iter(), Some(request));
+        newsroom.cover(&mut self.beat, &self.journal, &mark);
+    }
+
+    fn driver_free(&mut self, address: u64, entered_at: u64) {
+        if let Some(&(device, born_at)) = self.driver.get(&address)
+            && born_at < entered_at
+        {
+            self.driver.remove(&address);
+            self.record(device, Change::DriverFree { address });
+        }
+    }
+
+    /// Whether the allocator was asked after the device's last event, so that its answer holds now.
+    fn is_quiet(&self, device: Device, since: u64) -> bool {
+        self.last_block[usize::from(device)].is_some_and(|offset| offset < since)
+    }
+
+    fn message(&mut self, message: Message, stack: Key, newsroom: &mut Newsroom) {
+        match message {
+            Message::Hello { command, folder } => {
+                self.journal.state(Fact::Started(Identity {
+                    command,
+                    folder,
+                    ..self.journal.process.identity.clone()
+                }));
+            }
+            Message::Fact(fact) => self.fact(fact, newsroom),
+            Message::Mark { kind, since, counters } => {
+                for &Counters(device, totals) in &counters {
+                    if let Some((live, reserved)) = totals.filter(|_| self.is_quiet(device, since)) {
+                        self.mismatches += u64::from(!self.align(device, live, reserved));
+                    }
+                }
+                let devices = counters.iter().map(|counters| counters.0);
+                let mark = self.journal.mark(kind, self.time_us, self.stacks.id(stack), devices, None);
+                newsroom.cover(&mut self.beat, &self.journal, &mark);
+            }
+            Message::Snapshot { since, snapshot } => {
+                let devices: Vec<_> = self.journal.ledger.devices().map(|(device, _)| device).collect();
+                for device in devices {
+                    if self.is_quiet(device, since) {
+                        self.reconcile(device, &snapshot);
+                    }
+                }
+                self.journal.snapshot(&snapshot);
+            }
+        }
+    }
+
+    fn fact(&mut self, fact: Fact, newsroom: &Newsroom) {
+        let bypassed = matches!(&fact, Fact::Allocator(allocator) if allocator.bypasses_hook());
+        self.started_cuda |= matches!(fact, Fact::Sight { .. });
+        self.journal.state(fact);
+        if bypassed {
+            // No event may ever come, and the report still has to say why.
+            self.journal.open();
+            newsroom.say(self.journal.process.blindness(Layer::Live).unwrap_or_default());
+        }
+    }
+
+    /// Makes the ledger's blocks those of the snapshot. They differ only after lost events.
+    fn reconcile(&mut self, device: Device, snapshot: &Snapshot) {
+        let mut missing: FxHashMap<_, _> =
+            snapshot.on(device).flat_map(|segment| segment.pieces(BlockState::Live)).collect();
+        let (live, reserved) =
+            (missing.values().sum::<u64>(), snapshot.on(device).map(|segment| segment.size()).sum());
+        let mut dead = Vec::new();
+        for block in self.journal.ledger.device(device).into_iter().flat_map(|ledger| ledger.blocks()) {
+            if missing.get(&block.address) == Some(&block.size) {
+                missing.remove(&block.address);
+            } else {
+                dead.push(block.address);
+            }
+        }
+        self.mismatches += u64::from(!dead.is_empty());
+        dead.into_iter().for_each(|address| self.record(device, Change::Free { address }));
+        self.align(device, live - missing.values().sum::<u64>(), reserved);
+        for (address, size) in missing {
+            self.record(device, Change::Alloc { address, size, stack: NO_STACK });
+        }
+    }
+
+    pub fn note_losses(&mut self, ring: &Consumer) {
+        let (lost_events, process) = (ring.lost().saturating_add(self.unreadable), &self.journal.process);
+        if (lost_events, self.mismatches) != (process.lost_events, process.ledger_mismatches) {
+            self.journal.state(Fact::Faults { lost_events, ledger_mismatches: self.mismatches });
+        }
+        if ring.abandoned() && !std::mem::replace(&mut self.abandoned, true) {
+            let blind = Some("gpuleak's agent failed and turned itself off; please report this".to_owned());
+            for layer in [Layer::Live, Layer::Driver] {
+                self.journal.state(Fact::Sight { layer, blind: blind.clone() });
+            }
+        }
+    }
+
+    pub fn used_gpu(&self) -> bool {
+        self.journal.used_gpu()
+    }
+
+    pub fn flush(&mut self, newsroom: &Newsroom) {
+        self.journal.flush();
+        if let Some(failure) = self.journal.failure.take() {
+            newsroom.say(failure);
+        }
+    }
+
+    pub fn finish(&mut self, ending: Ending, newsroom: &Newsroom, outcome: &mut Outcome) {
+        self.journal.keyframe();
+        self.journal.state(Fact::Ended(ending));
+        self.flush(newsroom);
+        outcome.traces.extend(self.journal.path.take());
+        outcome.started_cuda |= self.started_cuda;
+        outcome.used_gpu |= self.journal.used_gpu();
+    }
+}

@@ -1,0 +1,94 @@
+//! The commands that read traces.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::{fs, slice};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use gpuleak_format::{Device, Layer};
+
+use crate::cli::{
+    ExportArguments, ExportFormat, FlamegraphArguments, ReportArguments, ReportFormat, Selection,
+};
+use crate::moment::Moment;
+use crate::trace::{Trace, is_named_as_trace};
+use crate::view::flamegraph::Flamegraph;
+use crate::view::report::Report;
+use crate::view::scene::Scene;
+use crate::view::{self, folded, say};
+
+pub fn report(arguments: &ReportArguments) -> Result<ExitCode> {
+    let traces = Trace::open_all(&arguments.traces)?;
+    let report = Report::of(&traces)?;
+    let text = match arguments.format {
+        ReportFormat::Text => view::terminal::render(&report),
+        ReportFormat::Json => report.json()?,
+    };
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the report"),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+pub fn flamegraph(arguments: &FlamegraphArguments) -> Result<ExitCode> {
+    write_scene(&arguments.selection, &arguments.output, |scene| Flamegraph::of(scene).svg())
+}
+
+pub fn export(arguments: &ExportArguments) -> Result<ExitCode> {
+    match arguments.format {
+        ExportFormat::Folded => {
+            write_scene(&arguments.selection, &arguments.output, |scene| Ok(folded::render(scene).into()))
+        }
+    }
+}
+
+fn write_scene(
+    selection: &Selection,
+    output: &Path,
+    render: impl Fn(&Scene) -> Result<Vec<u8>>,
+) -> Result<ExitCode> {
+    let is_input = output
+        .canonicalize()
+        .is_ok_and(|output| selection.trace.canonicalize().is_ok_and(|trace| trace == output));
+    ensure!(!is_input && !is_named_as_trace(output), "{}: will not write over a trace", output.display());
+
+    let traces = Trace::open_all(slice::from_ref(&selection.trace))?;
+    let trace = choose_process(&traces, selection)?;
+    if let Some(reason) = trace.process.blindness(Layer::Live) {
+        bail!("the trace has no blocks to show: {reason}");
+    }
+    let device = choose_device(trace, selection.device)?;
+    let scene =
+        Scene::in_trace(trace, device, selection.at.unwrap_or(Moment::last_of(trace)), selection.since)?;
+    fs::write(output, render(&scene)?).with_context(|| format!("cannot write {}", output.display()))?;
+    trace.shortfall.iter().for_each(say);
+    say(format!("wrote {}: {}", output.display(), scene.heading()));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn choose_process<'a>(traces: &'a [Trace], selection: &Selection) -> Result<&'a Trace> {
+    let mut matching = traces.iter().filter(|trace| {
+        selection.rank.is_none_or(|rank| trace.rank == Some(rank))
+            && selection.pid.is_none_or(|pid| trace.process.identity.pid == pid)
+    });
+    let chosen = matching.next().ok_or_else(|| {
+        let names: Vec<_> =
+            traces.iter().take(16).map(|trace| view::text::process_name(&trace.process)).collect();
+        anyhow!("the run has no such process; it has {}", names.join("; "))
+    })?;
+    if matching.next().is_some() {
+        let name = view::text::process_name(&chosen.process);
+        say(format!("showing {name} of {} processes; choose another with --rank or --pid", traces.len()));
+    }
+    Ok(chosen)
+}
+
+fn choose_device(trace: &Trace, wanted: Option<Device>) -> Result<Device> {
+    let used = trace.devices();
+    let highest = used.iter().rev().max_by_key(|&&device| trace.last.totals(device).peak_live);
+    let device = wanted.or(highest.copied()).context("the trace holds no allocation")?;
+    let names: Vec<_> = used.iter().map(|device| format!("cuda:{device}")).collect();
+    ensure!(used.contains(&device), "the process did not use cuda:{device}; it used {}", names.join(", "));
+    Ok(device)
+}

@@ -1,0 +1,56 @@
+//! `gpuleak trace`: runs the job, and ends as it did.
+
+pub mod folder;
+mod job;
+mod payload;
+mod results;
+mod signals;
+mod witness;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use folder::RunFolder;
+use job::Job;
+use payload::Payload;
+use signals::Inherited;
+use witness::Witness;
+
+use crate::cli::TraceArguments;
+use crate::collect::{Collector, Mailbox};
+use crate::view::say;
+
+pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
+    ensure!(!arguments.command.is_empty(), "no command to trace; try: gpuleak trace -- python train.py");
+    // Both come before any thread: threads inherit the blocked signals, and the witness is a fork.
+    let inherited = Inherited::take_over()?;
+    let witness = Witness::start()?;
+
+    let payload = Payload::unpack()?;
+    let mailbox = Mailbox::open(&payload.socket())?;
+    let folder = RunFolder::claim(arguments.output.as_deref())?;
+    let job = match Job::start(&arguments.command, payload.environment(), inherited) {
+        Ok(job) => job,
+        Err(error) => {
+            folder.give_up();
+            let (cause, status) = match error.kind() {
+                ErrorKind::NotFound => ("command not found".into(), 127),
+                _ => (error.to_string(), 126),
+            };
+            say(format!("cannot run {}: {cause}", arguments.command[0].display()));
+            return Ok(ExitCode::from(status));
+        }
+    };
+
+    // From here on nothing that fails may change how the job runs or ends.
+    let collector = Collector::start(mailbox, folder.clone(), payload.folder().into(), job.pid());
+    let ending = job.wait(witness)?;
+    let outcome = collector.finish(ending);
+    drop(payload);
+    inherited.allow_interruption();
+    if let Err(error) = outcome.and_then(|outcome| results::deliver(&folder, outcome)) {
+        say(format!("{error:#}"));
+    }
+    Ok(signals::end_as(ending))
+}

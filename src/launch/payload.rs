@@ -1,0 +1,82 @@
+//! Unpacks the agent and the bootstrap that the binary carries, and points the job at them.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use anyhow::{Context, Result};
+use gpuleak_format::wire::SOCKET_VARIABLE;
+use nix::sys::statvfs::{FsFlags, statvfs};
+use tempfile::TempDir;
+
+use crate::view::say;
+
+const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/payload.rs"));
+const AGENT: &str = "libgpuleak_agent.so";
+const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
+
+/// A socket's whole path has to fit in 108 bytes.
+const LONGEST_PARENT: usize = 80;
+
+/// A private temporary folder, removed on drop.
+pub struct Payload(TempDir);
+
+impl Payload {
+    pub fn unpack() -> Result<Self> {
+        let parents =
+            [Some(env::temp_dir()), env::var_os("XDG_RUNTIME_DIR").map(Into::into)].into_iter().flatten();
+        let parents =
+            parents.chain(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from)).chain(env::home_dir());
+        parents
+            .filter_map(|parent| parent.canonicalize().ok())
+            .filter(|parent| is_suitable(parent))
+            .find_map(|parent| Self::unpack_in(&parent).ok())
+            .context("found no temporary folder that is writable and allows execution; set TMPDIR to one")
+    }
+
+    fn unpack_in(parent: &Path) -> io::Result<Self> {
+        let private = fs::Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("gpuleak.").permissions(private).tempdir_in(parent)?;
+        for (name, content) in FILES {
+            let path = folder.path().join(name);
+            fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
+            fs::write(path, content)?;
+        }
+        Ok(Self(folder))
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.folder().join("socket")
+    }
+
+    /// The variables to set for the job. `LD_PRELOAD` is not among them.
+    pub fn environment(&self) -> Vec<(&'static str, OsString)> {
+        let existing = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let mut python_path = self.folder().join("python").into_os_string();
+        if let Some(rest) = existing("PYTHONPATH") {
+            python_path.extend([":".into(), rest]);
+        }
+        let mut variables = vec![("PYTHONPATH", python_path), (SOCKET_VARIABLE, self.socket().into())];
+        if existing(INJECTION_VARIABLE).is_some_and(|library| !Path::new(&library).ends_with(AGENT)) {
+            say(format!(
+                "{INJECTION_VARIABLE} is in use by another tool, so only PyTorch's allocator is traced"
+            ));
+        } else {
+            variables.push((INJECTION_VARIABLE, self.folder().join(AGENT).into()));
+        }
+        variables
+    }
+}
+
+fn is_suitable(parent: &Path) -> bool {
+    let bytes = parent.as_os_str().as_bytes();
+    let executable = statvfs(parent).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_NOEXEC));
+    // A colon would split `PYTHONPATH`.
+    executable && bytes.len() <= LONGEST_PARENT && !bytes.contains(&b':')
+}

@@ -1,0 +1,58 @@
+//! What a run leaves when the job has ended: the report, the last flamegraphs, and where they are.
+
+use anyhow::Result;
+use gpuleak_format::{Layer, MarkKind};
+
+use super::folder::RunFolder;
+use crate::collect::Outcome;
+use crate::moment::Moment;
+use crate::trace::Trace;
+use crate::view::flamegraph::Flamegraph;
+use crate::view::report::Report;
+use crate::view::scene::Scene;
+use crate::view::{self, say};
+
+/// Further processes can be drawn with `gpuleak flamegraph`.
+const DRAWN_PROCESSES: usize = 8;
+
+pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<()> {
+    if outcome.traces.is_empty() {
+        folder.give_up();
+        say(match outcome {
+            Outcome { used_gpu: true, .. } => "no trace could be written",
+            Outcome { started_cuda: true, .. } => {
+                "the job started CUDA but never used the GPU's memory in a way that gpuleak sees; nothing was written"
+            }
+            _ => "the job never used the GPU; nothing was written",
+        });
+        return Ok(());
+    }
+    let traces = Trace::open_all(&outcome.traces)?;
+    let report = Report::of(&traces)?;
+    let text = view::terminal::render(&report);
+    view::show(&format!("\n{text}\n"));
+    folder.write("report", "txt", text.as_bytes())?;
+    folder.write("report", "json", report.json()?.as_bytes())?;
+    for trace in traces.iter().filter(|trace| trace.process.sees(Layer::Live)).take(DRAWN_PROCESSES) {
+        draw(folder, trace, traces.len() > 1, &outcome)?;
+    }
+    say(format!("traces, flamegraphs and this report are in {}", folder.path().display()));
+    Ok(())
+}
+
+fn draw(folder: &RunFolder, trace: &Trace, one_of_many: bool, outcome: &Outcome) -> Result<()> {
+    // The last failure may be the fatal one, even if there were too many before it to draw each.
+    let failure = trace.marks_of(MarkKind::Oom).next_back().and_then(|mark| {
+        let drawn = outcome.drawn_failures.contains(&(trace.process.identity.pid, mark.index));
+        mark.request.filter(|_| !drawn).map(|request| (request.device, Moment::Mark(MarkKind::Oom, None)))
+    });
+    let usual = trace
+        .devices()
+        .into_iter()
+        .flat_map(|device| [(device, Moment::Peak), (device, Moment::last_of(trace))]);
+    for (device, moment) in usual.chain(failure) {
+        let scene = Scene::in_trace(trace, device, moment, None)?;
+        folder.write(&scene.file_stem(one_of_many), "svg", &Flamegraph::of(&scene).svg()?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! A moment of a trace, as the user names it.
+
+use std::str::FromStr;
+
+use anyhow::{Result, anyhow, bail};
+use gpuleak_format::{Device, MarkKind, Position};
+
+use crate::trace::Trace;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Moment {
+    /// Without an index, the last of its kind.
+    Mark(MarkKind, Option<u64>),
+    Peak,
+    End,
+}
+
+/// A moment that has been found in a trace.
+#[derive(Clone)]
+pub struct Place {
+    pub name: String,
+    pub position: Position,
+}
+
+impl FromStr for Moment {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, index) = text.split_once(':').map_or((text, None), |(name, index)| (name, Some(index)));
+        match (name, MarkKind::ALL.into_iter().find(|kind| kind.name() == name), index) {
+            ("peak", _, None) => Ok(Self::Peak),
+            ("end", _, None) => Ok(Self::End),
+            (_, Some(kind), None) => Ok(Self::Mark(kind, None)),
+            (_, Some(kind), Some(index)) => match index.parse() {
+                Ok(index @ 1..) => Ok(Self::Mark(kind, Some(index))),
+                _ => bail!("a mark's index is a number from 1, as in {name}:1"),
+            },
+            _ => {
+                let kinds = MarkKind::ALL.map(MarkKind::name).join(", ");
+                bail!("expected peak, end, KIND or KIND:INDEX, where KIND is one of {kinds}")
+            }
+        }
+    }
+}
+
+impl Moment {
+    /// The exit, or for a process that was cut short, the end of its trace.
+    pub fn last_of(trace: &Trace) -> Self {
+        if trace.marks_of(MarkKind::Exit).next().is_some() {
+            Self::Mark(MarkKind::Exit, None)
+        } else {
+            Self::End
+        }
+    }
+
+    pub fn find(self, trace: &Trace, device: Device) -> Result<Place> {
+        let place = |name: &str, position| Ok(Place { name: name.into(), position });
+        match self {
+            Self::Peak => place("peak", trace.last.totals(device).peak_position),
+            Self::End => place("end", trace.last.position()),
+            Self::Mark(kind, index) => {
+                let found = trace.marks_of(kind).rfind(|mark| index.is_none_or(|index| index == mark.index));
+                let mark = found.ok_or_else(|| {
+                    let index = index.map_or(String::new(), |index| format!(":{index}"));
+                    anyhow!("the trace has no mark {}{index}; it has {}", kind.name(), available(trace))
+                })?;
+                place(&mark.to_string(), mark.position)
+            }
+        }
+    }
+}
+
+fn available(trace: &Trace) -> String {
+    let ranges = MarkKind::ALL.into_iter().filter_map(|kind| {
+        let (first, last) = (trace.marks_of(kind).next()?, trace.marks_of(kind).next_back()?);
+        Some(if first.index == last.index { format!("{first}, ") } else { format!("{first} to {last}, ") })
+    });
+    ranges.chain(["peak and end".into()]).collect()
+}

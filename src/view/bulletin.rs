@@ -1,0 +1,64 @@
+//! The few lines that are printed at a mark while the job runs.
+
+use gpuleak_analysis::{Process, SiteUse};
+use gpuleak_format::{Figures, Mark};
+
+use super::text;
+
+const SITES: usize = 3;
+
+/// One device at a mark that was shown.
+pub struct Standing {
+    pub mark: String,
+    pub figures: Figures,
+    pub sites: Vec<SiteUse>,
+}
+
+pub fn render(
+    process: &Process,
+    whose: Option<String>,
+    mark: &Mark,
+    now: &Standing,
+    before: Option<&Standing>,
+) -> String {
+    let whose = whose.map_or(String::new(), |name| format!(", {name}"));
+    let against = before.map_or(String::new(), |before| format!(", changes since {}", before.mark));
+    let mut lines = vec![format!(
+        "gpuleak: {mark} on {}{whose}{against}",
+        text::device_name(process, now.figures.device)
+    )];
+
+    let site = |site: Option<_>| text::site(site.map(|frame| process.stacks.frame(frame)));
+    if let Some(request) = mark.request {
+        lines.push(format!(
+            "  no room for {} at {}",
+            text::size(request.bytes),
+            site(process.stacks.site(mark.stack))
+        ));
+    }
+    let figure = |name: &str, pick: fn(&Figures) -> Option<u64>| {
+        let bytes = pick(&now.figures);
+        let change = before.and_then(|before| pick(&before.figures)).zip(bytes);
+        let change =
+            change.map_or(String::new(), |(before, now)| format!(" ({})", text::change(before, now)));
+        format!("{name} {}{change}", text::size_or_unknown(bytes))
+    };
+    lines.push(format!(
+        "  {}, {}, {}",
+        figure("live", |figures| figures.live_bytes),
+        figure("peak", |figures| figures.peak_live_bytes),
+        figure("reserved", |figures| figures.reserved_bytes)
+    ));
+
+    let grown = before.map_or(Vec::new(), |before| SiteUse::growth(&before.sites, &now.sites));
+    for (heading, sign, sites) in [("holds", "", &now.sites), ("grew", "+", &grown)] {
+        for (heading, found) in [heading].into_iter().chain([""; SITES - 1]).zip(sites) {
+            lines.push(format!(
+                "  {heading:5} {:>11}  {}",
+                format!("{sign}{}", text::size(found.bytes)),
+                site(found.site)
+            ));
+        }
+    }
+    lines.join("\n") + "\n"
+}

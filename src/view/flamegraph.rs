@@ -1,0 +1,189 @@
+//! A scene as an SVG that can be read as a plain picture: sizes are in the labels, and callers on top.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use gpuleak_format::{Frame, Origin};
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor};
+use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
+
+use super::scene::Scene;
+use super::text;
+
+const WIDTH: usize = 1000;
+const LINE_CHARACTERS: usize = 132;
+const DEEPEST: usize = 80;
+
+const USER: Color = Color { r: 255, g: 173, b: 77 };
+const FRAMEWORK: Color = Color { r: 205, g: 222, b: 240 };
+const OTHER: Color = Color { r: 226, g: 226, b: 226 };
+const BACKGROUND: Color = Color { r: 255, g: 255, b: 255 };
+
+/// Library functions that only pass a call on.
+const WRAPPERS: [&str; 17] = [
+    "_call_impl",
+    "_wrapped_call_impl",
+    "__call__",
+    "__torch_function__",
+    "handle_torch_function",
+    "_engine_run_backward",
+    "_call_with_frames_removed",
+    "_use_grad",
+    "_fn",
+    "inner",
+    "decorate_context",
+    "decorate_autocast",
+    "_decorator",
+    "decorator",
+    "_call_and_handle_interrupt",
+    "_call_strategy_hook",
+    "_call_lightning_module_hook",
+];
+
+#[derive(Default)]
+struct Node {
+    bytes: u64,
+    color: Color,
+    callees: BTreeMap<String, Node>,
+}
+
+/// Owns all that it needs, so that another thread can draw it.
+pub struct Flamegraph {
+    title: String,
+    subtitle: String,
+    root: Node,
+}
+
+impl Flamegraph {
+    pub fn of(scene: &Scene) -> Self {
+        let mut root = Node::default();
+        for (stack, bytes) in scene.usage.stacks() {
+            root.bytes = root.bytes.saturating_add(bytes);
+            let mut node = &mut root;
+            for (label, color) in rows(&scene.process.stacks.outermost_first(stack)) {
+                node = node.callees.entry(label).or_default();
+                (node.bytes, node.color) = (node.bytes.saturating_add(bytes), color);
+            }
+        }
+        Self { title: scene.heading(), subtitle: subtitle(scene), root }
+    }
+
+    pub fn svg(&self) -> Result<Vec<u8>> {
+        if self.root.bytes == 0 {
+            return Ok(self.empty_svg().into());
+        }
+        let (mut lines, mut palette) = (Vec::new(), PaletteMap::default());
+        palette.insert("", BACKGROUND);
+        fold(&self.root, "", self.root.bytes, &mut lines, &mut palette);
+
+        let mut options = Options::default();
+        options.title = self.title.clone();
+        options.subtitle = Some(self.subtitle.clone());
+        options.count_name = "bytes".into();
+        options.name_type = String::new();
+        options.direction = Direction::Inverted;
+        options.text_truncate_direction = TextTruncateDirection::Right;
+        options.image_width = Some(WIDTH);
+        options.frame_height = 18;
+        options.font_width = 0.62;
+        options.min_width = 0.2;
+        options.stroke_color = StrokeColor::Color(BACKGROUND);
+        options.bgcolors = Some(BackgroundColor::Flat(BACKGROUND));
+        options.palette_map = Some(&mut palette);
+        // A chart keeps the lines' order, reversed, where a graph would sort them by name.
+        options.flame_chart = true;
+        let mut svg = Vec::new();
+        flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), &mut svg)?;
+        Ok(svg)
+    }
+
+    /// inferno takes having nothing to draw for an error.
+    fn empty_svg(&self) -> String {
+        let escaped = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let (title, subtitle) = (escaped(&self.title), escaped(&self.subtitle));
+        format!(
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="70" font-family="monospace" text-anchor="middle">
+<rect width="100%" height="100%" fill="white"/>
+<text id="title" x="50%" y="24" font-size="17">{title}</text>
+<text id="subtitle" x="50%" y="48" font-size="12">{subtitle}</text>
+</svg>
+"#
+        )
+    }
+}
+
+fn subtitle(scene: &Scene) -> String {
+    let process = scene.process;
+    let card = process.devices.get(&scene.device).map(|info| text::shortened(&text::inert(&info.name), 32));
+    let losses =
+        (process.lost_events > 0).then(|| format!("{} lost", text::count(process.lost_events, "event")));
+    let run = format!("run {}", text::shortened(&text::inert(&process.identity.run), 24));
+    let parts =
+        [Some(run), Some(text::process_name(process)), card, losses, Some("orange: your code".into())];
+    let rest = parts.into_iter().flatten().collect::<Vec<_>>().join(" | ");
+    let room = LINE_CHARACTERS.saturating_sub(rest.chars().count() + 3).max(20);
+    format!("{} | {rest}", text::shortened(&text::command(&process.identity.command), room))
+}
+
+fn is_wrapper(frame: &Frame) -> bool {
+    let name = frame.function.as_str();
+    frame.origin != Origin::User && (WRAPPERS.contains(&name) || name.contains("wrap"))
+}
+
+/// A stack's rows: without wrappers, and with one row for a function that calls itself.
+fn rows(frames: &[&Frame]) -> Vec<(String, Color)> {
+    let Some(innermost) = frames.last() else { return vec![(text::NO_STACK.into(), OTHER)] };
+    let mut kept: Vec<_> = frames.iter().filter(|frame| !is_wrapper(frame)).collect();
+    if kept.is_empty() {
+        kept.push(innermost);
+    }
+    kept.dedup();
+    let row = |frame: &&&Frame| {
+        let (color, parts) = match frame.origin {
+            Origin::User => (USER, 1),
+            Origin::Framework => (FRAMEWORK, 2),
+            _ => (OTHER, 2),
+        };
+        let start = frame.file.rmatch_indices('/').nth(parts - 1).map_or(0, |(slash, _)| slash + 1);
+        (text::frame_label(frame, &frame.file[start..]), color)
+    };
+    let mut rows: Vec<_> = kept.iter().map(row).collect();
+    if rows.len() > DEEPEST {
+        rows.splice(DEEPEST / 2..rows.len() - DEEPEST / 2, [("(frames left out)".into(), OTHER)]);
+    }
+    rows
+}
+
+/// Writes the lines below `node`, with the largest callee first.
+fn fold(node: &Node, path: &str, total: u64, lines: &mut Vec<String>, palette: &mut PaletteMap) {
+    let mut callees: Vec<_> = node.callees.iter().collect();
+    callees.sort_by_key(|(_, callee)| Reverse(callee.bytes));
+    let mut own = node.bytes;
+    for (label, callee) in callees {
+        let room = (LINE_CHARACTERS as f64 * callee.bytes as f64 / total as f64) as usize;
+        let label = fitted(label, callee, room, callee.bytes == node.bytes);
+        palette.insert(&label, callee.color);
+        fold(callee, &if path.is_empty() { label } else { format!("{path};{label}") }, total, lines, palette);
+        own = own.saturating_sub(callee.bytes);
+    }
+    if own > 0 {
+        lines.push(format!("{path} {own}"));
+    }
+}
+
+/// The label that says most in `room` characters. A size that only repeats a library caller's is left out.
+fn fitted(label: &str, node: &Node, room: usize, same_size_as_caller: bool) -> String {
+    let sized = format!("{} {label}", text::size(node.bytes));
+    let is_users = node.color == USER;
+    if sized.len() < room && (is_users || !same_size_as_caller) {
+        return sized;
+    }
+    // Cut short, the label would lose its line, so that moves to the front.
+    let parts =
+        label.split_once(" (").and_then(|(function, place)| Some((function, place.rsplit_once(':')?)));
+    match parts.filter(|_| is_users && label.len() >= room) {
+        Some((function, (file, line))) => format!("{function}:{} ({file})", line.trim_end_matches(')')),
+        None => label.into(),
+    }
+}

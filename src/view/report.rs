@@ -1,0 +1,255 @@
+//! What a report holds. Its fields are the JSON format: add freely, rename none.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use gpuleak_analysis::{MarkBook, Process, Usage};
+use gpuleak_format::{BlockState, Device, Ending, Figures, Frame, Layer, Mark, MarkKind, Snapshot};
+use serde::Serialize;
+
+use crate::moment::Moment;
+use crate::trace::Trace;
+
+const SCHEMA: u32 = 1;
+const MOST_SITES: usize = 20;
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    schema: u32,
+    /// Every trace is whole, and no event was lost.
+    complete: bool,
+    pub processes: Vec<ProcessReport<'a>>,
+    findings: [(); 0],
+}
+
+#[derive(Serialize)]
+pub struct ProcessReport<'a> {
+    #[serde(skip)]
+    pub process: &'a Process,
+    pid: u32,
+    rank: Option<u32>,
+    simulated: Option<bool>,
+    pub events: u64,
+    lost_events: u64,
+    ledger_mismatches: u64,
+    run: &'a str,
+    trace: String,
+    command: &'a [String],
+    ending: Option<Ending>,
+    versions: BTreeMap<&'a str, &'a str>,
+    allocator_backend: Option<&'a str>,
+    /// What the report cannot tell, and why.
+    pub notices: Vec<String>,
+    pub devices: Vec<DeviceReport<'a>>,
+    pub marks: Vec<MarkReport<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct DeviceReport<'a> {
+    pub device: Device,
+    pub name: Option<&'a str>,
+    pub total_bytes: Option<u64>,
+    allocations: Option<u64>,
+    frees: Option<u64>,
+    pub peak: Option<Holdings<'a>>,
+    /// At the exit, or at the end of a trace that has none.
+    pub last: Option<Holdings<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Holdings<'a> {
+    pub at: String,
+    pub live_bytes: u64,
+    /// The largest.
+    pub sites: Vec<SiteReport<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct SiteReport<'a> {
+    pub site: Option<Site<'a>>,
+    pub bytes: u64,
+    pub blocks: u64,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Site<'a> {
+    #[serde(skip)]
+    pub frame: &'a Frame,
+    file: &'a str,
+    line: Option<u32>,
+    function: &'a str,
+    source: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct MarkReport<'a> {
+    #[serde(skip)]
+    pub mark: &'a Mark,
+    kind: MarkKind,
+    index: u64,
+    seconds: f64,
+    pub site: Option<Site<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    requested_bytes: Option<u64>,
+    pub devices: Vec<MarkDevice>,
+}
+
+#[derive(Serialize)]
+pub struct MarkDevice {
+    #[serde(flatten)]
+    pub figures: Figures,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub segments: Option<Segments>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Segments {
+    pub count: u64,
+    bytes: u64,
+    pub free_bytes: u64,
+    pub largest_free_bytes: u64,
+}
+
+impl<'a> Report<'a> {
+    pub fn of(traces: &'a [Trace]) -> Result<Self> {
+        Ok(Self {
+            schema: SCHEMA,
+            complete: traces.iter().all(|trace| trace.shortfall.is_none() && trace.process.lost_events == 0),
+            processes: traces.iter().map(ProcessReport::of).collect::<Result<_>>()?,
+            findings: [],
+        })
+    }
+
+    pub fn json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
+}
+
+impl<'a> ProcessReport<'a> {
+    fn of(trace: &'a Trace) -> Result<Self> {
+        let (process, devices) = (&trace.process, Vec::from_iter(trace.devices()));
+        let totals = trace.last.devices().map(|(_, ledger)| ledger.totals);
+        let versions =
+            process.packages.values().map(|package| (package.name.as_str(), package.version.as_str()));
+        Ok(Self {
+            process,
+            pid: process.identity.pid,
+            rank: trace.rank,
+            simulated: process.simulated(),
+            events: totals.map(|totals| totals.allocations + totals.frees + totals.driver_calls).sum(),
+            lost_events: process.lost_events,
+            ledger_mismatches: process.ledger_mismatches,
+            run: &process.identity.run,
+            trace: trace.path.file_name().unwrap_or_default().to_string_lossy().into(),
+            command: &process.identity.command,
+            ending: process.ending,
+            versions: versions.chain([("gpuleak", process.identity.gpuleak.as_str())]).collect(),
+            allocator_backend: process.allocator.as_ref().map(|allocator| allocator.backend.as_str()),
+            notices: notices(trace),
+            devices: devices.iter().map(|&device| DeviceReport::of(trace, device)).collect::<Result<_>>()?,
+            marks: trace
+                .marks
+                .iter()
+                .map(|mark| MarkReport::of(trace, mark, &devices))
+                .collect::<Result<_>>()?,
+        })
+    }
+}
+
+fn notices(trace: &Trace) -> Vec<String> {
+    let blind = [(Layer::Live, "live memory"), (Layer::Driver, "driver memory")]
+        .into_iter()
+        .filter_map(|(layer, name)| Some(format!("{name} is unknown: {}", trace.process.blindness(layer)?)));
+    let unmarked = (trace.process.sees(Layer::Live) && trace.process.allocator.is_none()).then(|| {
+        "there are no step, load or Lightning marks: gpuleak's Python bootstrap did not run in this process \
+         (python -I, -E or -S, or a replaced PYTHONPATH, keeps it out)"
+            .into()
+    });
+    trace
+        .shortfall
+        .iter()
+        .cloned()
+        .chain(blind)
+        .chain(unmarked)
+        .chain(trace.process.notices.iter().cloned())
+        .collect()
+}
+
+impl<'a> DeviceReport<'a> {
+    fn of(trace: &'a Trace, device: Device) -> Result<Self> {
+        let (info, totals) = (trace.process.devices.get(&device), trace.last.totals(device));
+        let seen = trace.process.sees(Layer::Live);
+        let holdings = |moment| seen.then(|| Holdings::of(trace, device, moment)).transpose();
+        Ok(Self {
+            device,
+            name: info.map(|info| info.name.as_str()),
+            total_bytes: info.map(|info| info.total_bytes),
+            allocations: seen.then_some(totals.allocations),
+            frees: seen.then_some(totals.frees),
+            peak: holdings(Moment::Peak)?,
+            last: holdings(Moment::last_of(trace))?,
+        })
+    }
+}
+
+impl<'a> Holdings<'a> {
+    fn of(trace: &'a Trace, device: Device, moment: Moment) -> Result<Self> {
+        let (place, stacks) = (moment.find(trace, device)?, &trace.process.stacks);
+        let usage = Usage::of(trace.ledger_at(place.position)?.device(device), None);
+        let sites = usage.sites(stacks).into_iter().take(MOST_SITES).map(|found| SiteReport {
+            site: found.site.map(|site| stacks.frame(site).into()),
+            bytes: found.bytes,
+            blocks: found.blocks,
+        });
+        Ok(Self { at: place.name, live_bytes: usage.bytes(), sites: sites.collect() })
+    }
+}
+
+impl<'a> From<&'a Frame> for Site<'a> {
+    fn from(frame: &'a Frame) -> Self {
+        Self {
+            frame,
+            file: &frame.file,
+            line: frame.line,
+            function: &frame.function,
+            source: frame.source.as_deref(),
+        }
+    }
+}
+
+impl<'a> MarkReport<'a> {
+    fn of(trace: &'a Trace, mark: &'a Mark, devices: &[Device]) -> Result<Self> {
+        let stacks = &trace.process.stacks;
+        let snapshot = if mark.kind == MarkKind::Step { None } else { trace.snapshot_at(mark.position)? };
+        let devices = devices.iter().map(|&device| MarkDevice {
+            // A mark leaves out the devices that had no event yet.
+            figures: mark
+                .figures(device)
+                .copied()
+                .unwrap_or_else(|| MarkBook::figures(&trace.process, &Default::default(), device, 0)),
+            segments: snapshot.as_ref().map(|snapshot| Segments::of(snapshot, device)),
+        });
+        Ok(Self {
+            mark,
+            kind: mark.kind,
+            index: mark.index,
+            seconds: mark.time_us as f64 / 1e6,
+            site: stacks.site(mark.stack).map(|site| stacks.frame(site).into()),
+            requested_bytes: mark.request.map(|request| request.bytes),
+            devices: devices.collect(),
+        })
+    }
+}
+
+impl Segments {
+    fn of(snapshot: &Snapshot, device: Device) -> Self {
+        let free =
+            || snapshot.on(device).flat_map(|segment| segment.pieces(BlockState::Free)).map(|(_, size)| size);
+        Self {
+            count: snapshot.on(device).count() as u64,
+            bytes: snapshot.on(device).map(|segment| segment.size()).sum(),
+            free_bytes: free().sum(),
+            largest_free_bytes: free().max().unwrap_or(0),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! How sizes, places and processes are written.
+
+use gpuleak_analysis::Process;
+use gpuleak_format::{Device, Frame, Origin};
+
+pub const UNKNOWN: &str = "unknown";
+pub const NO_STACK: &str = "(no Python stack)";
+
+/// Writes as escapes the characters that would steer a terminal, reorder a line or break an XML file.
+pub fn inert(text: &str) -> String {
+    let is_active = |character: char| {
+        character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_active(character) { safe.extend(character.escape_default()) } else { safe.push(character) }
+    }
+    safe
+}
+
+pub fn size(bytes: u64) -> String {
+    let (mut amount, mut unit) = (bytes as f64, "B");
+    for larger in ["KiB", "MiB", "GiB", "TiB"] {
+        if amount >= 1023.95 {
+            (amount, unit) = (amount / 1024.0, larger);
+        }
+    }
+    match unit {
+        "B" => format!("{bytes} B"),
+        "KiB" | "MiB" => format!("{amount:.1} {unit}"),
+        _ => format!("{amount:.2} {unit}"),
+    }
+}
+
+pub fn size_or_unknown(bytes: Option<u64>) -> String {
+    bytes.map_or(UNKNOWN.into(), size)
+}
+
+pub fn change(before: u64, now: u64) -> String {
+    format!("{}{}", if now < before { '-' } else { '+' }, size(now.abs_diff(before)))
+}
+
+pub fn grouped(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+/// "1 block", "2,048 blocks".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// Keeps the start of `text`, in at most `longest` characters.
+pub fn shortened(text: &str, longest: usize) -> String {
+    if text.chars().count() <= longest {
+        text.into()
+    } else {
+        text.chars().take(longest - 1).chain(['…']).collect()
+    }
+}
+
+pub fn file_and_line(file: &str, line: Option<u32>) -> String {
+    inert(&line.map_or(file.into(), |line| format!("{file}:{line}")))
+}
+
+/// "train.py:12 in step".
+pub fn site(frame: Option<&Frame>) -> String {
+    match frame {
+        None => NO_STACK.into(),
+        Some(frame) if frame.origin == Origin::Remark => format!("({})", inert(&frame.function)),
+        Some(frame) => format!("{} in {}", file_and_line(&frame.file, frame.line), inert(&frame.function)),
+    }
+}
+
+/// "step (train.py:12)", with no semicolon, which separates the frames of a folded stack.
+pub fn frame_label(frame: &Frame, file: &str) -> String {
+    let label = match frame.origin {
+        Origin::Remark => site(Some(frame)),
+        _ => format!("{} ({})", inert(&frame.function), file_and_line(file, frame.line)),
+    };
+    // A line that starts with "# " is a comment there.
+    label.replace(';', "\u{ff1b}").trim_start_matches(['#', ' ']).into()
+}
+
+/// As it could be typed, with the program's folder left out.
+pub fn command(words: &[String]) -> String {
+    let program = words.first().map(|path| path.rsplit('/').next().unwrap_or(path));
+    let words = program.into_iter().chain(words.iter().skip(1).map(String::as_str));
+    let quoted: Vec<_> = words
+        .map(inert)
+        .map(|word| shlex::try_quote(&word).map(Into::into).unwrap_or(word.clone()))
+        .collect();
+    quoted.join(" ")
+}
+
+pub fn process_name(process: &Process) -> String {
+    let pid = process.identity.pid;
+    process.rank.map_or(format!("pid {pid}"), |rank| format!("rank {rank}, pid {pid}"))
+}
+
+/// "cuda:0", marked if the device is not real.
+pub fn device_name(process: &Process, device: Device) -> String {
+    format!("cuda:{device}{}", if process.simulated() == Some(true) { " (simulated)" } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_the_unit_that_fits() {
+        let written = [0, 1023, 1024, (1 << 20) - 1, 41_965_568, 3 << 30].map(size);
+        assert_eq!(written, ["0 B", "1023 B", "1.0 KiB", "1.0 MiB", "40.0 MiB", "3.00 GiB"]);
+        assert_eq!([change(2048, 1024), change(5, 5), grouped(1_002_003)], ["-1.0 KiB", "+0 B", "1,002,003"]);
+    }
+
+    #[test]
+    fn control_characters_become_escapes() {
+        assert_eq!(inert("a\x1b[2J\n\u{202e}é\u{9b}"), r"a\u{1b}[2J\n\u{202e}é\u{9b}");
+    }
+}
