@@ -1,0 +1,60 @@
+"""Measures gpuleak beside PyTorch's own recorder, in turn, on the same work."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+HERE = Path(__file__).parent
+GPULEAK = HERE.parent / "target/release/gpuleak"
+# Two processes differ in speed by chance, through their memory layout, so several pairs are run.
+PAIRS = 5
+ROUNDS = 40
+
+
+class Worker:
+    def __init__(self, process: "subprocess.Popen[str]") -> None:
+        self.process = process
+
+    def time(self, mode: str) -> float:
+        assert self.process.stdin and self.process.stdout
+        print(mode, file=self.process.stdin, flush=True)
+        return float(self.process.stdout.readline())
+
+
+@contextmanager
+def worker(script: str, traced: bool) -> Iterator[Worker]:
+    with ExitStack() as stack:
+        command = [sys.executable, str(HERE / script)]
+        if traced:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            command = [str(GPULEAK), "trace", "-o", folder, "--", *command]
+        pipe = subprocess.PIPE
+        process = stack.enter_context(
+            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+        )
+        yield Worker(process)
+        report = process.communicate()[1]
+        if process.returncode or (traced and "none lost" not in report):
+            sys.exit(f"{script} did not run cleanly:\n{report}")
+
+
+def hook_cost() -> None:
+    plain, by_gpuleak, by_recorder = [], [], []
+    for _ in range(PAIRS):
+        with worker("hook_cost.py", False) as untraced, worker("hook_cost.py", True) as traced:
+            for _ in range(ROUNDS):
+                plain.append(untraced.time("plain"))
+                by_gpuleak.append(traced.time("plain") - plain[-1])
+                by_recorder.append(untraced.time("recorder") - plain[-1])
+    ours, theirs = statistics.median(by_gpuleak), statistics.median(by_recorder)
+    print(f"One allocation and free under 40 Python frames (medians of {len(plain)} paired rounds)")
+    print(f"  untraced                          {statistics.median(plain):7.0f} ns")
+    print(f'  added by recorder, stacks="python" {theirs:6.0f} ns')
+    print(f"  added by gpuleak                  {ours:7.0f} ns   {ours / theirs:.3f} of the recorder's")
+
+
+hook_cost()
