@@ -1,0 +1,47 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import ROOT, run
+
+VERSIONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
+
+
+def build_probe(folder, *flags):
+    native, compiler = ROOT / "tests/native", ["gcc", "-O2", "-shared", "-fPIC", *flags]
+    run(*compiler, native / "c10.c", "-o", folder / "libc10.so", check=True)
+    link = [f"-L{folder}", "-lc10", f"-Wl,-rpath,{folder}"]
+    run(*compiler, native / "c10_cuda.c", "-o", folder / "libc10_cuda.so", *link, check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def probe(tmp_path_factory):
+    """The folder of the libraries that tests/jobs/probe.py loads."""
+    return build_probe(tmp_path_factory.mktemp("probe"))
+
+
+@pytest.fixture
+def hardened_probe(tmp_path):
+    return build_probe(tmp_path, "-fno-plt", "-Wl,-z,relro,-z,now")
+
+
+def find_pythons(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    found = [
+        *ROOT.glob(f"target/pythons/{version}/bin/python"),
+        *pyenv.glob(f"versions/{version}.*[0-9]/bin/python"),
+    ]
+    on_path = shutil.which(f"python{version}")
+    return found or ([on_path] if on_path and run(on_path, "-V").returncode == 0 else [])
+
+
+@pytest.fixture(params=VERSIONS)
+def pythons(request):
+    """Every build of one CPython version that is installed."""
+    found = find_pythons(request.param)
+    if not found:
+        outcome = pytest.fail if "GPULEAK_TEST_FULL" in os.environ else pytest.skip
+        outcome(f"CPython {request.param} is not installed; make test-full installs it")
+    return found

@@ -1,0 +1,127 @@
+"""Runs jobs under gpuleak: on the GPU if there is one, else on gpusim."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+import xml.etree.ElementTree as ElementTree
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+JOBS = ROOT / "tests/jobs"
+EXAMPLES = ROOT / "examples"
+SAMPLES = ROOT / "sample-traces"
+GPULEAK = os.environ.get("GPULEAK_BINARY", str(ROOT / "target/release/gpuleak"))
+GPUSIM = str(ROOT / "gpusim/run")
+PYTHON = sys.executable
+MIB = 1 << 20
+TIMEOUT = 120
+
+ON_GPU = (
+    bool(shutil.which("nvidia-smi")) and not subprocess.run(["nvidia-smi"], capture_output=True).returncode
+)
+# cuBLAS's workspace differs between cards unless it is pinned.
+ENVIRONMENT = {**os.environ, "CUBLAS_WORKSPACE_CONFIG": ":4096:2:16:8", "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def run(*command, env=None, **options):
+    options = {"capture_output": True, "text": True, "timeout": TIMEOUT, **options}
+    return subprocess.run(list(map(str, command)), env={**ENVIRONMENT, **(env or {})}, **options)
+
+
+def gpuleak(*arguments, **options):
+    return run(GPULEAK, *arguments, **options)
+
+
+def device(devices=1, memory_mib=None, simulated=not ON_GPU):
+    """The words to put before a command, to give it a device."""
+    memory = ["--memory", f"{memory_mib}MiB"] if memory_mib else []
+    return [GPUSIM, "--devices", devices, *memory] if simulated else []
+
+
+def report_of(*traces):
+    result = gpuleak("report", *traces, "--format", "json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def svg_texts(path):
+    """The title, the subtitle, and the bytes of each labelled frame."""
+    root = ElementTree.parse(path).getroot()
+    by_id = {element.get("id"): element.text for element in root.iter()}
+    tips = (re.fullmatch(r"(.*) \(([\d,]+) bytes, .*%\)", tip.text) for tip in root.iterfind(".//{*}title"))
+    frames = [(re.sub(r"^[\d.]+ \w*B ", "", tip[1]), int(tip[2].replace(",", ""))) for tip in tips]
+    return by_id["title"], by_id["subtitle"], frames
+
+
+@dataclass
+class Traced:
+    result: subprocess.CompletedProcess
+    folder: Path
+
+    @cached_property
+    def report(self):
+        return report_of(self.folder)
+
+    @property
+    def process(self):
+        (only,) = self.report["processes"]
+        return only
+
+    def marks(self, kind, device=0):
+        """One device's figures at each mark of a kind."""
+        marks = (mark for mark in self.process["marks"] if mark["kind"] == kind)
+        return [figures for mark in marks for figures in mark["devices"] if figures["device"] == device]
+
+    def stacks(self, *options):
+        """Live bytes by stack; a frame is (function, file name, line)."""
+        output = self.folder / "stacks.folded"
+        result = gpuleak("export", self.folder, "--format", "folded", "-o", output, *options)
+        assert result.returncode == 0, result.stderr
+        lines = (line.rsplit(" ", 1) for line in output.read_text().splitlines()[1:])
+        return {tuple(map(parse_frame, stack.split(";"))): int(size) for stack, size in lines}
+
+    def assert_sound(self):
+        assert self.report["complete"]
+        for process in self.report["processes"]:
+            assert (process["lost_events"], process["ledger_mismatches"]) == (0, 0)
+            assert not [notice for notice in process["notices"] if "failed" in notice]
+
+
+def parse_frame(label):
+    parts = re.fullmatch(r"(.*) \((.*):(\d+)\)", label)
+    return (parts[1], os.path.basename(parts[2]), int(parts[3])) if parts else (label, None, None)
+
+
+def trace(folder, *command, status=0, before=None, flags=(), **options):
+    """Traces `command` from `folder` into a new folder in it."""
+    output = folder / f"run-{len(list(folder.glob('run-*')))}"
+    before = device() if before is None else before
+    result = run(*before, GPULEAK, "trace", "-o", output, *flags, "--", *command, cwd=folder, **options)
+    assert result.returncode == status, result.stderr
+    return Traced(result, output)
+
+
+def script(folder, source, name="job.py"):
+    (folder / name).write_text(textwrap.dedent(source).lstrip("\n"))
+    return folder / name
+
+
+def trace_source(folder, source, *arguments, **options):
+    return trace(folder, PYTHON, script(folder, source), *arguments, **options)
+
+
+def trace_capped(folder, memory_mib, *arguments, **options):
+    """Traces a Python script on a device of this size."""
+    cap = [JOBS / "capped.py", memory_mib] if ON_GPU else []
+    return trace(folder, PYTHON, *cap, *arguments, before=device(memory_mib=memory_mib), **options)
+
+
+def line_of(path, text):
+    (number,) = [number for number, line in enumerate(path.read_text().splitlines(), 1) if text in line]
+    return number

@@ -1,0 +1,151 @@
+"""Marks and their figures, against PyTorch's own counters."""
+
+import json
+
+import pytest
+from harness import JOBS, MIB, ON_GPU, PYTHON, device, gpuleak, script, trace, trace_source
+
+
+@pytest.mark.parametrize(
+    ("packages", "settings"),
+    [
+        (["lightning.fabric", "lightning.pytorch"], ""),
+        (["lightning_fabric", "pytorch_lightning"], "expandable_segments:True"),
+    ],
+)
+def test_every_mark_equals_pytorchs_counters(tmp_path, packages, settings):
+    traced = trace(tmp_path, PYTHON, JOBS / "marks.py", *packages, env={"PYTORCH_CUDA_ALLOC_CONF": settings})
+    traced.assert_sound()
+    expected = [json.loads(line) for line in traced.result.stdout.splitlines()]
+    marks = [(mark["kind"], mark["devices"][0]) for mark in traced.process["marks"]]
+    assert [
+        [kind, on["live_bytes"], on["peak_live_bytes"], on["reserved_bytes"]] for kind, on in marks
+    ] == expected
+    assert {kind for kind, _ in marks} == {"fabric", "resume", "load", "step", "epoch", "oom", "exit"}
+    assert traced.process["simulated"] is not ON_GPU
+    for kind, figures in marks:
+        if kind != "step":
+            assert figures["segments"]["bytes"] == figures["reserved_bytes"]
+            assert figures["segments"]["free_bytes"] == figures["reserved_bytes"] - figures["live_bytes"]
+        if settings and figures["reserved_bytes"]:
+            assert figures["driver_bytes"] is None, "expandable segments come by calls that are not traced"
+        elif not ON_GPU:
+            assert figures["driver_bytes"] == figures["reserved_bytes"]
+
+
+def test_threads_and_two_devices_lose_nothing(tmp_path):
+    source = """
+        import json, threading, torch
+        kept = []
+        def work(index):
+            optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+            for turn in range(5000):
+                block = torch.empty(1 + turn * 37 % 9000, device=index % torch.cuda.device_count())
+                if turn % 100 == 0:
+                    kept.append(block)
+                    optimizer.step()
+        threads = [threading.Thread(target=work, args=(index,)) for index in range(8)]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+        stats = map(torch.cuda.memory_stats, range(min(8, torch.cuda.device_count())))
+        names = ["allocation.all.allocated", "allocated_bytes.all.current"]
+        print(json.dumps([[found[name] for name in names] for found in stats]))
+    """
+    traced = trace_source(tmp_path, source, before=device(devices=2))
+    traced.assert_sound()
+    found = [[on["allocations"], on["last"]["live_bytes"]] for on in traced.process["devices"]]
+    assert found == json.loads(traced.result.stdout)
+    assert len(traced.marks("step")) == 400
+
+
+def test_an_optimizer_around_another_makes_one_step_and_one_resume(tmp_path):
+    source = """
+        import torch
+        class Outer(torch.optim.Optimizer):
+            def __init__(self, parameters):
+                super().__init__(parameters, {})
+                self.inner = torch.optim.Adam(parameters)
+            def step(self):
+                self.inner.step()
+            def load_state_dict(self, state):
+                self.inner.load_state_dict(state)
+        optimizer = Outer([torch.zeros(9, device="cuda", requires_grad=True)])
+        optimizer.step()
+        optimizer.load_state_dict(optimizer.inner.state_dict())
+        for failing in (lambda: optimizer.load_state_dict({}), lambda: torch.load("missing.pt")):
+            try:
+                failing()
+            except (KeyError, OSError):
+                pass
+    """
+    assert [mark["kind"] for mark in trace_source(tmp_path, source).process["marks"]] == [
+        "step",
+        "resume",
+        "exit",
+    ]
+
+
+def test_marks_from_before_cuda_started_keep_their_index(tmp_path):
+    source = """
+        import torch
+        torch.save(torch.ones(128), "x.pt")
+        x = torch.load("x.pt")
+        x = torch.load("x.pt", map_location="cuda")
+    """
+    assert [figures["live_bytes"] for figures in trace_source(tmp_path, source).marks("load")] == [0, 512]
+
+
+def test_the_driver_layer_sees_cuda_malloc_outside_pytorch(tmp_path):
+    source = """
+        import ctypes, torch
+        runtime, first, second = ctypes.CDLL("libcudart.so.13"), ctypes.c_void_p(), ctypes.c_void_p()
+        optimizer = torch.optim.SGD([torch.zeros(1, device="cuda", requires_grad=True)])
+        optimizer.step()
+        assert runtime.cudaMalloc(ctypes.byref(first), 6 << 20) == 0
+        assert runtime.cudaMalloc(ctypes.byref(second), ctypes.c_size_t(1 << 50)) != 0
+        optimizer.step()
+        assert runtime.cudaFree(ctypes.c_void_p(first.value + 512)) != 0
+        optimizer.step()
+        assert runtime.cudaFree(first) == 0
+        optimizer.step()
+    """
+    sizes = [figures["driver_bytes"] for figures in trace_source(tmp_path, source).marks("step")]
+    assert [size - sizes[0] for size in sizes] == [0, 6 * MIB, 6 * MIB, 0]
+
+
+TINY_JOB = """
+    import torch
+    x = torch.ones(128, device="cuda", requires_grad=True)
+    torch.optim.SGD([x]).step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "named"),
+    [
+        ("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync", "cudaMallocAsync"),
+        ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1", "PYTORCH_NO_CUDA_MEMORY_CACHING"),
+    ],
+)
+def test_a_backend_that_bypasses_the_hook_is_unknown_not_zero(tmp_path, variable, value, named):
+    traced = trace_source(tmp_path, TINY_JOB, env={variable: value})
+    assert [line for line in traced.result.stderr.splitlines() if named in line and "bypasses" in line]
+    (step,) = traced.marks("step")
+    assert (step["live_bytes"], step["peak_live_bytes"], step["reserved_bytes"]) == (None, None, None)
+    drawing = gpuleak("flamegraph", traced.folder, "-o", tmp_path / "x.svg")
+    assert drawing.returncode == 2 and named in drawing.stderr
+
+
+@pytest.mark.parametrize("variable", ["GPULEAK_CUPTI", "CUDA_INJECTION64_PATH"])
+def test_the_live_layer_works_without_cupti(tmp_path, variable):
+    traced = trace_source(tmp_path, TINY_JOB, env={variable: str(tmp_path / "missing.so")})
+    (step,) = traced.marks("step")
+    assert (step["live_bytes"], step["driver_bytes"]) == (512, None)
+    assert variable in traced.process["notices"][0]
+
+
+def test_isolated_python_has_blocks_and_says_why_it_has_no_steps(tmp_path):
+    traced = trace(tmp_path, PYTHON, "-I", script(tmp_path, TINY_JOB))
+    assert traced.stacks("--at", "peak") == {(("<module>", "job.py", 2),): 512}
+    assert "python -I" in traced.process["notices"][0]
+    assert traced.process["simulated"] is not ON_GPU

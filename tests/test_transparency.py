@@ -1,0 +1,57 @@
+"""The bootstrap changes nothing that a job can see."""
+
+import pytest
+from harness import JOBS, PYTHON, ROOT, device, run, script, trace, trace_source
+
+
+def test_tracebacks_signatures_pickles_warnings_and_graphs_are_unchanged(tmp_path):
+    plain = run(*device(), PYTHON, JOBS / "observable.py", cwd=tmp_path)
+    assert plain.returncode == 0, plain.stderr
+    traced = trace(tmp_path, PYTHON, JOBS / "observable.py")
+    traced.assert_sound()
+    assert traced.result.stdout == plain.stdout
+    assert len(traced.marks("step")) == 6
+
+
+@pytest.mark.every_python
+def test_wrappers_and_import_hooks_leave_no_frame(tmp_path, pythons):
+    script(
+        tmp_path, "def load():\n    import warnings; warnings.warn('x', stacklevel=2); 1 / 0", "library.py"
+    )
+    script(tmp_path, "import library; 1 / 0", "broken.py")
+    source = """
+        import sys, traceback, types
+        if sys.argv[1:]:
+            from _gpuleak import imports, wrapping
+            sys.modules["torch"] = types.SimpleNamespace(_C=None)
+            sys.meta_path.insert(0, watcher := imports.ImportWatcher())
+            watcher.after("broken", print)
+            watcher.after("library", lambda module: wrapping.wrap(module, "load", lambda _: print))
+        for failing in (lambda: __import__("broken"), lambda: sys.modules["library"].load()):
+            try:
+                failing()
+            except ZeroDivisionError:
+                traceback.print_exc()
+    """
+    job, env = script(tmp_path, source), {"PYTHONPATH": str(ROOT / "python/bootstrap")}
+    plain, hooked = (run(pythons[0], "-S", job, *flag, env=env) for flag in ([], ["hooked"]))
+    assert (hooked.stdout, hooked.stderr) == ("False\n", plain.stderr)
+    assert plain.stderr.count("ZeroDivisionError") == 2
+
+
+def test_the_jobs_profiler_gets_cupti_and_its_memory_events(tmp_path):
+    source = """
+        import torch
+        optimizer = torch.optim.SGD([torch.zeros(1, device="cuda", requires_grad=True)])
+        optimizer.step()
+        with torch.profiler.profile(profile_memory=True) as profiler:
+            x = torch.empty(1024, device="cuda")
+        print(max(event.device_memory_usage for event in profiler.events()))
+        optimizer.step()
+    """
+    traced = trace_source(tmp_path, source)
+    assert traced.result.stdout == "4096\n"
+    assert "CUPTI_ERROR" not in traced.result.stderr, "the profiler says so when it finds CUPTI taken"
+    before, after = traced.marks("step")
+    assert before["driver_bytes"] and after["driver_bytes"] is None
+    assert after["live_bytes"] == 512 + 4096
