@@ -265,6 +265,23 @@ def test_workloads(variables: dict[str, str], need_the_caching_allocator: set[st
     assert lines == [f"ok {name}" for name in names]
 
 
+def test_free_waits_for_a_busy_stream() -> None:
+    program = """if True:
+        import torch
+        side = torch.cuda.Stream()
+        tensor = torch.empty(16 << 20, dtype=torch.uint8, device="cuda")
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(1_410_000_000)
+        tensor.record_stream(side)
+        del tensor
+        for _ in range(2):
+            torch.empty(1, device="cuda")  # The allocator looks at its events when it allocates.
+            print(torch.cuda.memory_allocated(), torch.cuda.memory_stats()["active_bytes.all.current"])
+            side.synchronize()
+    """
+    assert output(sys.executable, "-c", program) == [f"0 {16 << 20}", "0 0"]
+
+
 def test_two_ranks(tmp_path: Path) -> None:
     lines = output("--devices=2", sys.executable, GPUSIM / "tests" / "two_ranks.py", tmp_path)
     assert {"ok gloo 0", "ok gloo 1", "ok nccl 0", "ok nccl 1"} <= set(lines)

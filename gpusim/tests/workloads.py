@@ -8,6 +8,7 @@ Prints "ok NAME" for each workload that passes, and a traceback for each that fa
 import ctypes
 import itertools
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -213,6 +214,33 @@ def streams_and_events() -> None:
     end.record()
     cuda.synchronize()
     assert side.query() and end.query() and start.elapsed_time(end) > 0
+
+
+@workload
+def sleep_keeps_a_stream_busy() -> None:
+    cuda: Any = torch.cuda
+    seconds = 0.5
+    half = int(cuda.get_device_properties(0).clock_rate * 1000 * seconds / 2)
+    follower, bystander = cuda.Stream(), cuda.Stream()
+    for sleeper, waiter in (
+        (cuda.Stream(), "event"),
+        (cuda.default_stream(), "stream"),
+        (cuda.Stream(), "device"),
+    ):
+        start = time.monotonic()
+        before = sleeper.record_event()
+        with cuda.stream(sleeper):
+            cuda._sleep(half)
+            cuda._sleep(half)
+        behind = sleeper.record_event()
+        follower.wait_event(behind)
+        bystander.synchronize()
+        cuda.synchronize(1)
+        assert before.query() and bystander.query() and cuda.default_stream(1).query()
+        assert not (sleeper.query() or behind.query() or follower.query())
+        {"event": behind, "stream": follower, "device": cuda}[waiter].synchronize()
+        assert time.monotonic() - start > 0.99 * seconds
+        assert sleeper.query() and behind.query() and follower.query()
 
 
 @workload

@@ -91,7 +91,7 @@ static void zero_count(void *argument, size_t size) {
   }
 }
 
-void emulate_kernel(const char *name, void **arguments) {
+void emulate_kernel(const char *name, void **arguments, cudaStream_t stream) {
   static const char fill_functor[] = "11FillFunctorI";
   const char *functor = strstr(name, fill_functor);
   bool is_contiguous =
@@ -109,5 +109,8 @@ void emulate_kernel(const char *name, void **arguments) {
   } else if (strstr(name, "DeviceCompactInitKernel")) {
     /* The count of unique(). "Pl" is the mangled `long *` that ends the template's arguments. */
     zero_count(arguments[2], strstr(name, "PlEEv") ? sizeof(int64_t) : sizeof(int32_t));
+  } else if (strstr(name, "11spin_kernelEl")) {
+    /* torch.cuda._sleep(cycles). */
+    keep_busy(stream, *(int64_t *)arguments[0]);
   }
 }

@@ -91,7 +91,7 @@ static cudaError_t launch(const void *host_function, void **arguments, cudaStrea
     fprintf(stderr, "gpusim: kernel %s\n", name);
   }
   if (name && !is_capturing(stream)) {
-    emulate_kernel(name, arguments);
+    emulate_kernel(name, arguments, stream);
   }
   return cudaSuccess;
 }

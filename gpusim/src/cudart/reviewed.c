@@ -5,12 +5,6 @@
 cudaError_t cudaProfilerStart(void);
 cudaError_t cudaProfilerStop(void);
 
-/* All work has finished by the time that it is asked about. */
-REVIEWED(cudaDeviceSynchronize, ensure_context())
-REVIEWED(cudaEventQuery, ensure_context())
-REVIEWED(cudaEventSynchronize, ensure_context())
-REVIEWED(cudaStreamQuery, ensure_context())
-
 /* These matter only to kernels, and none runs. */
 REVIEWED(cudaDeviceEnablePeerAccess, ensure_context())
 REVIEWED(cudaFuncSetAttribute, ensure_context())

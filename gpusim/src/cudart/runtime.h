@@ -1,5 +1,5 @@
 /* What the files of the stand-in libcudart.so.13 share. It is a thin layer over the driver, and
- * every call has finished when it returns. */
+ * every call has had its effect on memory when it returns. */
 #pragma once
 
 #include <cuda.h>
@@ -29,7 +29,10 @@ cudaError_t ensure_context(void);
 
 bool is_capturing(cudaStream_t stream);
 
+/* Adds this many cycles of the device's clock to the stream's backlog, and does not wait. */
+void keep_busy(cudaStream_t stream, int64_t cycles);
+
 /* Carries out the kernel with this mangled name, if the host depends on its result. */
-void emulate_kernel(const char *name, void **arguments);
+void emulate_kernel(const char *name, void **arguments, cudaStream_t stream);
 
 #pragma GCC visibility pop

@@ -1,8 +1,16 @@
-/* Streams, events and graph capture. Streams are never busy, so all that they carry is the capture
- * that they belong to. A capture spreads from stream to stream through events. */
+/* Streams, events and graph capture. A stream holds no work, only the time at which it will be idle
+ * and the capture that it belongs to. Both spread from stream to stream through events. */
 #include "runtime.h"
 
+#include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
+
+#define NANOSECONDS_PER_SECOND 1000000000
+
+/* Nanoseconds of CLOCK_MONOTONIC. Zero is long past. */
+typedef _Atomic int64_t Deadline;
 
 /* A graph is its capture, and holds no work. It is never freed, as streams may still point to it.
  */
@@ -13,15 +21,77 @@ struct CUgraph_st {
 
 struct CUstream_st {
   int priority;
+  int device;
+  Deadline idle_at;
   cudaGraph_t graph;
 };
 
 struct CUevent_st {
+  Deadline ready_at;
   cudaGraph_t graph;
 };
 
+static Deadline default_stream_idle_at[MAX_DEVICES];
+static Deadline device_idle_at[MAX_DEVICES];
+
+static int64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * NANOSECONDS_PER_SECOND + time.tv_nsec;
+}
+
+static void postpone(Deadline *deadline, int64_t time) {
+  int64_t seen = *deadline;
+  while (seen < time && !atomic_compare_exchange_weak(deadline, &seen, time)) {
+  }
+}
+
+static cudaError_t wait_until(int64_t time) {
+  RETURN_IF_ERROR(ensure_context());
+  struct timespec end = {time / NANOSECONDS_PER_SECOND, time % NANOSECONDS_PER_SECOND};
+  while (now() < time && clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL) == EINTR) {
+  }
+  return cudaSuccess;
+}
+
+/* "Not ready" is an answer and no failure, so cudaGetLastError does not get it. */
+static cudaError_t query(int64_t time) {
+  RETURN_IF_ERROR(ensure_context());
+  return now() < time ? cudaErrorNotReady : cudaSuccess;
+}
+
+static int current_device(void) {
+  int device = 0;
+  cudaGetDevice(&device);
+  return device;
+}
+
 static bool is_default_stream(cudaStream_t stream) {
   return !stream || stream == cudaStreamLegacy || stream == cudaStreamPerThread;
+}
+
+static int device_of(cudaStream_t stream) {
+  return is_default_stream(stream) ? current_device() : stream->device;
+}
+
+static Deadline *idle_at(cudaStream_t stream) {
+  return is_default_stream(stream) ? &default_stream_idle_at[current_device()] : &stream->idle_at;
+}
+
+static void keep_busy_until(cudaStream_t stream, int64_t time) {
+  postpone(idle_at(stream), time);
+  postpone(&device_idle_at[device_of(stream)], time);
+}
+
+void keep_busy(cudaStream_t stream, int64_t cycles) {
+  int kilohertz;
+  if (cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, device_of(stream)) != cudaSuccess) {
+    return;
+  }
+  Deadline start = now();
+  postpone(&start, *idle_at(stream));
+  double end = start + cycles * 1e6 / kilohertz;
+  keep_busy_until(stream, end < (double)INT64_MAX ? (int64_t)end : INT64_MAX);
 }
 
 static cudaGraph_t graph_being_captured(cudaStream_t stream) {
@@ -47,6 +117,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned int flag
   RETURN_IF_ERROR(ensure_context());
   *stream = allocate_zeroed(sizeof **stream);
   (*stream)->priority = priority;
+  (*stream)->device = current_device();
   return cudaSuccess;
 }
 
@@ -68,7 +139,18 @@ cudaError_t cudaStreamGetPriority(cudaStream_t stream, int *priority) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return is_capturing(stream) ? remember(cudaErrorStreamCaptureUnsupported) : ensure_context();
+  if (is_capturing(stream)) {
+    return remember(cudaErrorStreamCaptureUnsupported);
+  }
+  return wait_until(*idle_at(stream));
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  return query(*idle_at(stream));
+}
+
+cudaError_t cudaDeviceSynchronize(void) {
+  return wait_until(device_idle_at[current_device()]);
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void *data) {
@@ -101,11 +183,20 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned int flags) {
   event->graph = graph_being_captured(stream);
+  event->ready_at = event->graph ? 0 : *idle_at(stream);
   return cudaSuccess;
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cudaEventRecordWithFlags(event, stream, cudaEventRecordDefault);
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return event ? query(event->ready_at) : remember(cudaErrorInvalidResourceHandle);
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return event ? wait_until(event->ready_at) : remember(cudaErrorInvalidResourceHandle);
 }
 
 /* Not zero, because programs divide by it. */
@@ -117,6 +208,9 @@ cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEve
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int flags) {
   if (!is_default_stream(stream) && event && event->graph && event->graph->capturing) {
     stream->graph = event->graph;
+  }
+  if (event && !is_capturing(stream)) {
+    keep_busy_until(stream, event->ready_at);
   }
   return cudaSuccess;
 }
