@@ -39,6 +39,31 @@ def test_wrappers_and_import_hooks_leave_no_frame(tmp_path, pythons):
     assert plain.stderr.count("ZeroDivisionError") == 2
 
 
+@pytest.mark.every_python
+def test_a_wrapper_has_and_passes_on_every_kind_of_parameter(tmp_path, pythons):
+    source = """
+        import inspect, sys, types
+        from _gpuleak import wrapping
+        sys.modules["torch"] = types.SimpleNamespace(_C=None)
+        def everything(a, /, start=2, *rest, c, d=4, **more):
+            local = lambda: a
+            return local(), start, rest, c, d, more
+        def keywords(a=0, b=0, c=0, /, *, d=4, **more):
+            return a, b, c, d, more
+        def look(function):
+            code, result = function.__code__, function(1, 2, 3, c=5, a=6)
+            return code.co_varnames, code.co_posonlyargcount, inspect.getfullargspec(function), result
+        for original in (everything, keywords):
+            owner = types.SimpleNamespace(function=original)
+            wrapping.wrap(owner, "function", lambda first: print(first) or print)
+            assert look(owner.function) == look(original)
+    """
+    result = run(
+        pythons[0], "-S", script(tmp_path, source), env={"PYTHONPATH": str(ROOT / "python/bootstrap")}
+    )
+    assert (result.stdout, result.stderr) == ("1\nTrue\n" * 2, "")
+
+
 def test_the_jobs_profiler_gets_cupti_and_its_memory_events(tmp_path):
     source = """
         import torch

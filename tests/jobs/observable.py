@@ -12,12 +12,16 @@ from torch._dynamo.utils import counters
 for function in (torch.load, torch.optim.Optimizer.load_state_dict, lightning.Fabric, lightning.Fabric.load):
     same = pickle.loads(pickle.dumps(function)) is function
     print(function.__qualname__, inspect.signature(function), same, len(inspect.getsource(function)))
+for function in (torch.load, lightning.Fabric.__init__, lightning.Fabric.load, lightning.Fabric.load_raw):
+    print(function.__code__.co_varnames, function.__defaults__, function.__kwdefaults__)
+    print(inspect.getfullargspec(function), inspect.isfunction(function))
 print(type(torch.__spec__), type(torch.__loader__))
 
 model = torch.nn.Linear(8, 8).cuda()
 optimizer = torch.optim.AdamW(model.parameters())
 for failing in (
     lambda: torch.load("missing.pt"),
+    lambda: torch.load(),
     lambda: optimizer.load_state_dict({}),
     lambda: lightning.Fabric(devices="many"),
     lambda: torch.ones(1, device="cuda").backward(),

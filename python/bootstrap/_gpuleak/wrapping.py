@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import inspect
 import sys
-from types import TracebackType
+from types import CodeType, FunctionType, TracebackType
 from typing import Any, Callable
 
 # `warnings` and `logging` skip frames with these two words in their file name, so a `stacklevel`
@@ -15,36 +16,87 @@ HIDDEN_FILE = "<gpuleak, hidden like importlib._bootstrap>"
 Finish = Callable[[bool], object]
 Start = Callable[[Any], "Finish | None"]
 
+# It has the original's parameters and no other variable, because jobs read both from `__code__`.
+WRAPPER = """
+def wrapper({parameters}):
+    with _gpuleak_call(_gpuleak_start({first})):
+        try:
+            return _gpuleak_original({arguments})
+        except BaseException:
+            _gpuleak_hide_caller()
+            raise
+        finally:
+            # A temporary argument would be dead by now, so it must not show in the mark.
+            del ({names})
+"""
+
+
+class Call:
+    def __init__(self, finish: Finish | None) -> None:
+        self.finish = finish
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self.finish:
+            self.finish(failure is None)
+
 
 def wrap(owner: object, name: str, start: Start) -> None:
     """Calls `start` with the first argument before each call of `owner.name`.
 
-    If that returns a function, it is told afterwards whether the call succeeded. Neither may raise.
+    If that returns a function, it is told afterwards whether the call succeeded.
     """
     original = getattr(owner, name)
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        finish = start(args[0] if args else None)
-        succeeded = False
-        try:
-            result = original(*args, **kwargs)
-            succeeded = True
-            return result
-        except BaseException as error:
-            if error.__traceback__:
-                error.__traceback__ = error.__traceback__.tb_next
-                if sys.version_info < (3, 11):
-                    set_handled(type(error), error, error.__traceback__)
-            raise
-        finally:
-            # A temporary argument would be dead by now, so it must not show in the mark.
-            del args, kwargs
-            if finish:
-                finish(succeeded)
-
-    wrapper.__code__ = wrapper.__code__.replace(co_filename=HIDDEN_FILE)
+    model = original if isinstance(original, FunctionType) else takes_anything
+    namespace: dict[str, Any] = {
+        "__name__": __name__,
+        "_gpuleak_call": Call,
+        "_gpuleak_start": start,
+        "_gpuleak_original": original,
+        "_gpuleak_hide_caller": hide_caller,
+    }
+    code = model.__code__
+    exec(compile(wrapper_source(code), HIDDEN_FILE, "exec", dont_inherit=True), namespace)
+    wrapper = namespace["wrapper"]
+    wrapper.__code__ = wrapper.__code__.replace(co_varnames=code.co_varnames, co_nlocals=code.co_nlocals)
+    wrapper.__defaults__, wrapper.__kwdefaults__ = model.__defaults__, model.__kwdefaults__
     never_compile(wrapper, callees=False)
+    for helper in (Call.__init__, Call.__enter__, Call.__exit__, hide_caller):
+        never_compile(helper)
     setattr(owner, name, functools.update_wrapper(wrapper, original))
+
+
+def takes_anything(*args: object, **kwargs: object) -> None:
+    pass
+
+
+def wrapper_source(code: CodeType) -> str:
+    named, star, double_star = inspect.getargs(code)
+    positional, keywords = named[: code.co_argcount], named[code.co_argcount :]
+    rest, options = [star] if star else [], [double_star] if double_star else []
+    starred = [f"*{name}" for name in rest]
+    double_starred = [f"**{name}" for name in options]
+    parameters = [*positional, *(starred or (["*"] if keywords else [])), *keywords, *double_starred]
+    if code.co_posonlyargcount:
+        parameters.insert(code.co_posonlyargcount, "/")
+    firsts = [*positional, *(f"{name}[0] if {name} else None" for name in rest), "None"]
+    return WRAPPER.format(
+        parameters=", ".join(parameters),
+        first=firsts[0],
+        arguments=", ".join([*positional, *starred, *(f"{key}={key}" for key in keywords), *double_starred]),
+        names=", ".join([*positional, *rest, *keywords, *options]),
+    )
+
+
+def hide_caller() -> None:
+    """Takes the frame that is handling an exception out of its traceback."""
+    error = sys.exc_info()[1]
+    if error is not None and error.__traceback__:
+        error.__traceback__ = error.__traceback__.tb_next
+        if sys.version_info < (3, 11):
+            set_handled(type(error), error, error.__traceback__)
 
 
 def set_handled(kind: type, error: BaseException, traceback: TracebackType | None) -> None:
