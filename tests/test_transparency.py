@@ -80,3 +80,28 @@ def test_the_jobs_profiler_gets_cupti_and_its_memory_events(tmp_path):
     before, after = traced.marks("step")
     assert before["driver_bytes"] and after["driver_bytes"] is None
     assert after["live_bytes"] == 512 + 4096
+
+
+def test_a_signal_handlers_exception_reaches_the_job_and_gpuleaks_own_does_not(tmp_path):
+    source = """
+        import functools, signal, torch
+        optimizer = torch.optim.SGD([torch.zeros(1, device="cuda", requires_grad=True)])
+        def forgetful(number, frame):
+            del number, frame
+            raise TimeoutError
+        def once(*_):
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            raise TimeoutError
+        # Only gpuleak's hook calls this.
+        torch._C._cuda_memoryStats = lambda _: signal.raise_signal(signal.SIGALRM)
+        for handler in (forgetful, functools.partial(once, 1), signal.SIG_IGN):
+            signal.signal(signal.SIGALRM, handler)
+            try:
+                optimizer.step()
+                print("stepped")
+            except TimeoutError:
+                print("timed out")
+    """
+    traced = trace_source(tmp_path, source)
+    assert traced.result.stdout.splitlines() == ["timed out", "timed out", "stepped"]
+    assert "after_step failed with TypeError" in traced.process["notices"][0]

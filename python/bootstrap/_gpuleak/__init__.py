@@ -6,6 +6,7 @@ import atexit
 import sys
 
 from .imports import ImportWatcher
+from .interrupts import came_from_signal_handler
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +36,9 @@ class Bootstrap:
             from .marks import Marker
 
             self.marker = Marker(Agent(), torch)
-        except (ImportError, OSError, AttributeError):
+        except (ImportError, OSError, AttributeError) as error:
+            if came_from_signal_handler(error):
+                raise
             return  # The report says that there are no marks.
         self.hook_lightning = self.marker.safely(lightning_hooks.hook, self.marker)
         self.marker.safely(torch_hooks.hook)(self.marker, torch)

@@ -10,6 +10,7 @@ from typing import Any, Callable
 from . import allocator, identity
 from .agent import Agent
 from .budget import Budget
+from .interrupts import came_from_signal_handler
 from .wrapping import Finish, never_compile
 
 
@@ -35,12 +36,14 @@ class Marker:
         self.ended = False
 
     def safely(self, function: Callable[..., Any], *bound: object) -> Callable[..., Any]:
-        """`function`, made unable to raise into the job or to be compiled as part of it."""
+        """`function`, made unable to raise its own errors into the job or to be compiled as part of it."""
 
         def safe(*args: object) -> object:
             try:
                 return function(*bound, *args)
             except Exception as error:
+                if came_from_signal_handler(error):
+                    raise
                 self.report_failure(function.__name__, error)
                 return None
 
@@ -124,8 +127,10 @@ class Marker:
                 self.agent.send({"snapshot": {"since": since, "snapshot": snapshot}})
 
     def end(self) -> None:
-        self.safely(self.mark_exit)()
-        self.agent.python_ending()
+        try:
+            self.safely(self.mark_exit)()
+        finally:
+            self.agent.python_ending()
 
     def mark_exit(self) -> None:
         if self.backend and not self.ended:
