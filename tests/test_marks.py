@@ -149,3 +149,10 @@ def test_isolated_python_has_blocks_and_says_why_it_has_no_steps(tmp_path):
     assert traced.stacks("--at", "peak") == {(("<module>", "job.py", 2),): 512}
     assert "python -I" in traced.process["notices"][0]
     assert traced.process["simulated"] is not ON_GPU
+
+
+def test_without_the_bootstrap_the_exit_mark_precedes_the_interpreters_teardown(tmp_path):
+    job = script(tmp_path, "import torch; x = torch.ones(128, device='cuda')")
+    traced = trace(tmp_path, "env", "PYTHONPATH=.", PYTHON, job)
+    assert [figures["live_bytes"] for figures in traced.marks("exit")] == [512]
+    assert traced.process["devices"][0]["frees"] == 1

@@ -9,7 +9,7 @@ use gpuleak_format::wire::{NO_KEY, Record, Report};
 use crate::channel::{Channel, guarded, now_ns, roughly_now_ns};
 use crate::got::Image;
 use crate::symbols::Library;
-use crate::{devices, stacks};
+use crate::{devices, exit, stacks};
 
 const REPORT_BLOCK: &CStr = c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
 const REPORT_OUT_OF_MEMORY: &CStr = c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE";
@@ -77,6 +77,7 @@ fn record(
     guarded(|| {
         let channel = Channel::current().filter(|_| device.kind == DEVICE_TYPE_CUDA)?;
         devices::note_use(device.index);
+        exit::before_event(channel);
         channel.send(&kind(Report {
             time_ns: if size > 0 { now_ns() } else { roughly_now_ns() },
             device: device.index,

@@ -12,7 +12,7 @@ use gpuleak_format::wire::Record;
 use crate::channel::{Channel, guarded, now_ns};
 use crate::got::Image;
 use crate::symbols::Library;
-use crate::{devices, stacks};
+use crate::{devices, exit, stacks};
 
 const DRIVER_DOMAIN: u32 = 1;
 const MEM_ALLOC: u32 = 243;
@@ -131,6 +131,7 @@ unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, call: *const Call) 
                 _ => return None,
             }
         };
+        exit::before_event(channel);
         channel.send(&record);
         Some(())
     });

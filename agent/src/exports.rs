@@ -2,17 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
-use gpuleak_format::wire::{Message, NO_KEY};
-use gpuleak_format::{Fact, Layer, MarkKind};
+use gpuleak_format::wire::NO_KEY;
+use gpuleak_format::{Fact, Layer};
 
 use crate::channel::{Channel, guarded};
-use crate::{allocator, backward, cupti, devices, python, stacks};
-
-/// The bootstrap has seen CUDA start, so it describes the devices and marks the exit.
-static BOOTSTRAPPED: AtomicBool = AtomicBool::new(false);
+use crate::{allocator, backward, cupti, devices, exit, python, stacks};
 
 /// CUDA calls this as it starts, in any program, because `CUDA_INJECTION64_PATH` names the agent.
 #[unsafe(no_mangle)]
@@ -21,8 +16,7 @@ extern "C" fn InitializeInjection() -> c_int {
         let channel = Channel::open()?;
         hook_allocator(channel);
         channel.state(Fact::Sight { layer: Layer::Driver, blind: cupti::subscribe().err() });
-        // SAFETY: the agent is never unloaded.
-        unsafe { libc::atexit(at_exit) };
+        exit::watch();
         Some(())
     });
     1
@@ -33,15 +27,6 @@ fn hook_allocator(channel: Channel) {
         channel.state(Fact::Notice(reason));
     }
     channel.state(Fact::Sight { layer: Layer::Live, blind: allocator::hook().err().map(Into::into) });
-}
-
-extern "C" fn at_exit() {
-    guarded(|| {
-        let channel = Channel::current().filter(|_| !BOOTSTRAPPED.load(Relaxed) && devices::used() != 0)?;
-        devices::describe(channel);
-        channel.tell(&Message::Mark { kind: MarkKind::Exit, since: 0, counters: Vec::new() });
-        Some(())
-    });
 }
 
 /// PyTorch has been imported.
@@ -64,7 +49,7 @@ unsafe extern "C" fn gpuleak_torch_imported(engine_type: usize) -> bool {
 extern "C" fn gpuleak_cuda_started() {
     guarded(|| {
         let channel = Channel::open()?;
-        BOOTSTRAPPED.store(true, Relaxed);
+        exit::leave_to_bootstrap();
         channel.warm_up();
         hook_allocator(channel);
         devices::describe(channel)
@@ -81,7 +66,7 @@ extern "C" fn gpuleak_used_devices() -> u64 {
     devices::used()
 }
 
-/// Sends a [`Message`].
+/// Sends a [`gpuleak_format::wire::Message`].
 ///
 /// # Safety
 /// `json` is a C string.

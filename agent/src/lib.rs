@@ -9,6 +9,7 @@ mod backward;
 mod channel;
 mod cupti;
 mod devices;
+mod exit;
 mod exports;
 mod got;
 mod handover;

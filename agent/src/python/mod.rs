@@ -23,10 +23,12 @@ pub struct Interpreter {
     api: Api,
 }
 
+pub type IsFinalizing = extern "C" fn() -> c_int;
+
 /// Functions of CPython's that allocate nothing and touch no reference count.
 struct Api {
     this_thread: extern "C" fn() -> usize,
-    is_finalizing: extern "C" fn() -> c_int,
+    is_finalizing: IsFinalizing,
     text_length: unsafe extern "C" fn(usize) -> isize,
     text_character: unsafe extern "C" fn(usize, isize) -> u32,
     bytes_data: unsafe extern "C" fn(usize) -> *const u8,
@@ -55,6 +57,14 @@ pub fn attach() -> Result<(), String> {
     Ok(())
 }
 
+/// It needs no GIL, and is there also in a Python whose stacks cannot be read.
+pub fn find_is_finalizing() -> Option<IsFinalizing> {
+    // SAFETY: both have this signature.
+    [c"Py_IsFinalizing", c"_Py_IsFinalizing"]
+        .into_iter()
+        .find_map(|name| unsafe { Library::GLOBAL.function(name) })
+}
+
 fn find(version: &str) -> Option<Interpreter> {
     let (layout, python) = (Layout::of(version)?, Library::GLOBAL);
     let code_type = python.address(c"PyCode_Type")?;
@@ -62,9 +72,7 @@ fn find(version: &str) -> Option<Interpreter> {
     unsafe {
         let api = Api {
             this_thread: python.function(c"PyGILState_GetThisThreadState")?,
-            is_finalizing: python
-                .function(c"Py_IsFinalizing")
-                .or_else(|| python.function(c"_Py_IsFinalizing"))?,
+            is_finalizing: find_is_finalizing()?,
             text_length: python.function(c"PyUnicode_GetLength")?,
             text_character: python.function(c"PyUnicode_ReadChar")?,
             bytes_data: python.function(c"PyBytes_AsString")?,
