@@ -105,3 +105,19 @@ def test_a_signal_handlers_exception_reaches_the_job_and_gpuleaks_own_does_not(t
     traced = trace_source(tmp_path, source)
     assert traced.result.stdout.splitlines() == ["timed out", "timed out", "stepped"]
     assert "after_step failed with TypeError" in traced.process["notices"][0]
+
+
+def test_a_tool_that_records_files_sees_none_of_gpuleaks(tmp_path):
+    source = """
+        import sys
+        files = set()
+        sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+        import torch
+        torch.save(torch.ones(1, device="cuda"), "x.pt")
+        torch.load("x.pt")
+        sys.setprofile(None)
+        print(*files, sep="\\n")
+    """
+    files = trace_source(tmp_path, source).result.stdout.splitlines()
+    assert "<gpuleak _gpuleak.marks>" in files
+    assert not [file for file in files if "/gpuleak." in file]

@@ -9,6 +9,19 @@ import sys
 folder = os.path.dirname(__file__)
 try:
     if sys.hexversion >= 0x03080000:
+        # This is `importlib.machinery`, but loaded already.
+        from _frozen_importlib_external import FileFinder, SourceFileLoader
+
+        class Loader(SourceFileLoader):
+            """Names no real file in the code: a tool such as coverage would look for it after the run."""
+
+            def get_code(self, name):  # type: ignore[no-untyped-def]
+                return compile(self.get_data(self.path), "<gpuleak " + name + ">", "exec")
+
+        Loader.get_code.__code__ = Loader.get_code.__code__.replace(co_filename="<gpuleak loader>")
+        for place in (folder, os.path.join(folder, "_gpuleak")):
+            sys.path_importer_cache[place] = FileFinder(place, (Loader, [".py"]))
+
         import _gpuleak
 
         _gpuleak.install()

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::journal::Journal;
 use super::places::Places;
 
-/// The start of the file name that the bootstrap gives its wrappers.
+/// The start of the file name that the bootstrap gives its code.
 const WRAPPER_FILE: &str = "<gpuleak";
 
 pub struct StackNames {
