@@ -79,10 +79,11 @@ impl Trace {
         Ok(ledger)
     }
 
-    /// The allocator's segments, if they were recorded at exactly this position.
-    pub fn snapshot_at(&self, position: Position) -> Result<Option<Snapshot>> {
-        let found = self.reader.borrow_mut().snapshot_before(position)?;
-        Ok(found.and_then(|(taken, snapshot)| (taken == position).then_some(snapshot)))
+    /// The allocator's segments, if they were recorded for this mark and no event came in between.
+    pub fn snapshot_at(&self, mark: &Mark) -> Result<Option<Snapshot>> {
+        let from = self.marks.partition_point(|other| other.time_us < mark.time_us);
+        let Some(found) = self.marks[from..].iter().position(|other| other == mark) else { return Ok(None) };
+        Ok(self.reader.borrow_mut().snapshot_of(mark, from + found)?)
     }
 
     pub fn marks_of(&self, kind: MarkKind) -> impl DoubleEndedIterator<Item = &Mark> {

@@ -156,3 +156,27 @@ def test_without_the_bootstrap_the_exit_mark_precedes_the_interpreters_teardown(
     traced = trace(tmp_path, "env", "PYTHONPATH=.", PYTHON, job)
     assert [figures["live_bytes"] for figures in traced.marks("exit")] == [512]
     assert traced.process["devices"][0]["frees"] == 1
+
+
+def test_each_kind_has_its_own_snapshot_budget_and_each_mark_its_own_snapshot(tmp_path):
+    source = """
+        import time, torch
+        torch.save(1, "x.pt")
+        optimizer = torch.optim.SGD([torch.zeros(1, device="cuda", requires_grad=True)])
+        def slow(real=torch.cuda.memory_snapshot, **options):
+            time.sleep(0.1)
+            return real(**options)
+        torch.cuda.memory_snapshot = slow
+        for _ in range(6):
+            torch.load("x.pt")
+        for _ in range(6):
+            try:
+                torch.empty(1 << 40, device="cuda")
+            except torch.OutOfMemoryError:
+                pass
+        optimizer.load_state_dict(optimizer.state_dict())
+    """
+    traced = trace_source(tmp_path, source)
+    for kind in ("load", "oom"):
+        assert ["segments" in figures for figures in traced.marks(kind)] == [True] * 4 + [False] * 2
+    assert all("segments" in traced.marks(kind)[0] for kind in ("resume", "exit"))

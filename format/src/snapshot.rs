@@ -2,10 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Device;
+use crate::{Device, MarkKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
+    /// The kind of the mark that it was taken for, if the trace says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mark: Option<MarkKind>,
     pub segments: Vec<Segment>,
 }
 

@@ -220,7 +220,7 @@ impl<'a> From<&'a Frame> for Site<'a> {
 impl<'a> MarkReport<'a> {
     fn of(trace: &'a Trace, mark: &'a Mark, devices: &[Device]) -> Result<Self> {
         let stacks = &trace.process.stacks;
-        let snapshot = if mark.kind == MarkKind::Step { None } else { trace.snapshot_at(mark.position)? };
+        let snapshot = if mark.kind == MarkKind::Step { None } else { trace.snapshot_at(mark)? };
         let devices = devices.iter().map(|&device| MarkDevice {
             // A mark leaves out the devices that had no event yet.
             figures: mark

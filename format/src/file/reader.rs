@@ -4,12 +4,13 @@ use std::io::{Read, Seek, SeekFrom};
 
 use super::chunk::{self, Chunk};
 use super::{Error, MAGIC, VERSION, events, keyframe};
-use crate::{Event, Keyframe, Note, Position, Snapshot};
+use crate::{Event, Keyframe, Mark, MarkKind, Note, Position, Snapshot};
 
 #[derive(Clone, Copy)]
 struct Entry {
     position: Position,
     offset: u64,
+    marks_before: usize,
 }
 
 pub struct Reader<R> {
@@ -49,8 +50,10 @@ impl<R: Read + Seek> Reader<R> {
     }
 
     fn index(&mut self, mut offset: u64, notes: &mut Vec<Note>) -> Result<(), Error> {
+        let mut marks_before = 0;
         while let Some(chunk) = Chunk::read(&mut self.input, offset)? {
-            let entry = Entry { position: chunk.position, offset };
+            let entry = Entry { position: chunk.position, offset, marks_before };
+            let known_notes = notes.len();
             if chunk.position != self.end {
                 return Err(chunk.malformed());
             }
@@ -67,6 +70,7 @@ impl<R: Read + Seek> Reader<R> {
                 chunk::SNAPSHOT => self.snapshots.push(entry),
                 _ => {}
             }
+            marks_before += notes[known_notes..].iter().filter(|note| matches!(note, Note::Mark(_))).count();
             offset = chunk.end();
         }
         Ok(())
@@ -88,10 +92,21 @@ impl<R: Read + Seek> Reader<R> {
         self.chunk(entry)?.decode(|content| keyframe::decode(content, entry.position))
     }
 
-    /// The last snapshot at or before `position`, and where it was taken.
-    pub fn snapshot_before(&mut self, position: Position) -> Result<Option<(Position, Snapshot)>, Error> {
-        let Some(entry) = last_at(&self.snapshots, position) else { return Ok(None) };
-        Ok(Some((entry.position, self.chunk(entry)?.decode(|content| serde_json::from_slice(content).ok())?)))
+    /// The snapshot that was taken for `mark`, which has `earlier_marks` before it in the trace.
+    pub fn snapshot_of(&mut self, mark: &Mark, earlier_marks: usize) -> Result<Option<Snapshot>, Error> {
+        // The hook makes an `oom` mark, so its snapshot follows it. Any other precedes its mark.
+        let follows = mark.kind == MarkKind::Oom;
+        let wanted = (mark.position, earlier_marks + usize::from(follows));
+        let place = |entry: &Entry| (entry.position, entry.marks_before);
+        let from = self.snapshots.partition_point(|entry| place(entry) < wanted);
+        for index in from..self.snapshots.partition_point(|entry| place(entry) <= wanted) {
+            let snapshot: Snapshot =
+                self.chunk(self.snapshots[index])?.decode(|content| serde_json::from_slice(content).ok())?;
+            if snapshot.mark.is_none_or(|kind| kind == mark.kind) {
+                return Ok(Some(snapshot));
+            }
+        }
+        Ok(None)
     }
 
     /// Visits the events from `from`, which is a keyframe's position, up to `to`.

@@ -8,18 +8,21 @@ from contextlib import contextmanager
 
 
 class Budget:
-    def __init__(self, share: float, allowance_s: float) -> None:
+    def __init__(self, share: float, allowance_s: float, at_least: int = 0) -> None:
         self.share = share
         self.allowance_s = allowance_s
         self.began = time.monotonic()
         self.spent_s = 0.0
+        self.looks_owed = at_least
 
     def has_room(self) -> bool:
-        return self.spent_s < self.allowance_s + self.share * (time.monotonic() - self.began)
+        earned_s = self.allowance_s + self.share * (time.monotonic() - self.began)
+        return self.looks_owed > 0 or self.spent_s < earned_s
 
     @contextmanager
     def spending(self) -> Iterator[None]:
         began = time.monotonic()
+        self.looks_owed -= 1
         try:
             yield
         finally:

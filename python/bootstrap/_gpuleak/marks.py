@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import defaultdict
 from types import ModuleType
 from typing import Any, Callable
 
@@ -12,6 +13,9 @@ from .agent import Agent
 from .budget import Budget
 from .interrupts import came_from_signal_handler
 from .wrapping import Finish, never_compile
+
+# However slow they are, this many snapshots of each kind are taken.
+FIRST_SNAPSHOTS = 4
 
 
 def do_nothing(*_: object) -> None:
@@ -22,7 +26,9 @@ class Marker:
     def __init__(self, agent: Agent, torch: ModuleType) -> None:
         self.agent = agent
         self.torch = torch
-        self.snapshots = Budget(share=0.005, allowance_s=0.25)
+        self.snapshots: dict[str, Budget] = defaultdict(
+            lambda: Budget(share=0.005, allowance_s=0.25, at_least=FIRST_SNAPSHOTS)
+        )
         self.failures: set[str] = set()
         self.thread = threading.local()
         self.made_fabric = False
@@ -76,14 +82,14 @@ class Marker:
 
     def on_out_of_memory(self, *_: int) -> None:
         """The agent has made the mark. This runs before the exception frees anything."""
-        self.send_segments()
+        self.send_segments("oom")
 
     def mark(self, kind: str) -> None:
         self.marks += 1
         if self.backend and (kind != "step" or self.marks & (self.marks - 1) == 0):
             self.describe()
         if kind != "step":
-            self.send_segments(always=kind == "exit")
+            self.send_segments(kind)
         since = self.agent.offset()
         self.agent.send(
             {"mark": {"kind": kind, "since": since, "counters": self.counters()}}, with_stack=True
@@ -119,11 +125,11 @@ class Marker:
         devices = range(used.bit_length())
         return [(device, allocator.counters(self.torch, device)) for device in devices if used >> device & 1]
 
-    def send_segments(self, always: bool = False) -> None:
-        if self.backend == "native" and (always or self.snapshots.has_room()):
-            with self.snapshots.spending():
+    def send_segments(self, kind: str) -> None:
+        if self.backend == "native" and self.snapshots[kind].has_room():
+            with self.snapshots[kind].spending():
                 since = self.agent.offset()
-                snapshot = {"segments": allocator.segments(self.torch)}
+                snapshot = {"mark": kind, "segments": allocator.segments(self.torch)}
                 self.agent.send({"snapshot": {"since": since, "snapshot": snapshot}})
 
     def end(self) -> None:
