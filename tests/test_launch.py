@@ -168,3 +168,16 @@ def test_no_temporary_files_or_processes_are_left(tmp_path, tmp_path_factory):
         while time.monotonic() < deadline:
             os.killpg(process.pid, 0)
             time.sleep(0.05)
+
+
+@pytest.mark.parametrize(("limit", "is_traced"), [(16 << 20, True), (100_000, True), (1000, False)])
+def test_a_limit_on_file_size_shrinks_the_ring_and_kills_nothing(tmp_path, probe, limit, is_traced):
+    source = f"""
+        import resource, signal
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # As in a C program.
+        resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
+        import probe
+        probe.library.churn(100)
+    """
+    traced = trace_source(tmp_path, source, probe, env={"PYTHONPATH": str(JOBS)})
+    assert traced.process["events"] == 200 if is_traced else not traced.folder.exists()

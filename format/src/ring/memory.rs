@@ -31,6 +31,14 @@ impl SharedWords {
         Ok((Self::map(&file)?, file))
     }
 
+    /// The most words that `ulimit -f` allows. Asking for more raises `SIGXFSZ`, which kills.
+    pub fn most_words() -> usize {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: `limit` is there to be written.
+        let known = unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) } == 0;
+        if known { (limit.rlim_cur / 8) as usize } else { usize::MAX }
+    }
+
     pub fn map(file: &File) -> io::Result<Self> {
         let words = (file.metadata()?.len() / 8) as usize;
         let access = libc::PROT_READ | libc::PROT_WRITE;

@@ -21,6 +21,9 @@ const DROPPED: usize = 32;
 const ABANDONED: usize = 33;
 const CONTROL_WORDS: usize = 64;
 
+/// A ring that had to shrink below this many words would lose more than it carried.
+const SMALLEST_SHRUNK: usize = 1 << 12;
+
 /// In a record's first word, below its length.
 const DONE: u64 = 1;
 
@@ -62,8 +65,14 @@ pub struct Producer {
 }
 
 impl Producer {
-    /// `capacity` counts words, and is a power of two.
-    pub fn create(capacity: usize) -> io::Result<(Self, File)> {
+    /// `capacity` counts words, and is a power of two. The ring is smaller if `ulimit -f` demands it.
+    pub fn create(mut capacity: usize) -> io::Result<(Self, File)> {
+        while CONTROL_WORDS + capacity > SharedWords::most_words() {
+            capacity /= 2;
+            if capacity < SMALLEST_SHRUNK {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
+        }
         let (words, file) = SharedWords::create(CONTROL_WORDS + capacity)?;
         Ok((Self { ring: Ring::new(words)?, stalled_at: AtomicU64::new(u64::MAX) }, file))
     }
