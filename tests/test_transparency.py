@@ -121,3 +121,13 @@ def test_a_tool_that_records_files_sees_none_of_gpuleaks(tmp_path):
     files = trace_source(tmp_path, source).result.stdout.splitlines()
     assert "<gpuleak _gpuleak.marks>" in files
     assert not [file for file in files if "/gpuleak." in file]
+
+
+def test_the_spec_of_a_watched_module_can_be_pickled(tmp_path):
+    source = """
+        import importlib.machinery, importlib.util, pickle
+        spec = importlib.util.find_spec("torch")
+        copy = pickle.loads(pickle.dumps(spec))
+        assert copy == spec and type(copy) is importlib.machinery.ModuleSpec
+    """
+    trace_source(tmp_path, source)

@@ -53,4 +53,10 @@ class ImportWatcher:
                 if module is not None and spec.name in self.callbacks:
                     self.callbacks.pop(spec.name)(module)
 
-        spec.__class__ = type(plain.__name__, (plain,), {"__setattr__": set_attribute})
+        def reduce(spec: ModuleSpec, _protocol: int) -> object:
+            """The class made here has no name to be pickled by."""
+            return object.__new__, (plain,), vars(spec)
+
+        spec.__class__ = type(
+            plain.__name__, (plain,), {"__setattr__": set_attribute, "__reduce_ex__": reduce}
+        )
