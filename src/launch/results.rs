@@ -23,7 +23,7 @@ pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<()> {
             Outcome { started_cuda: true, .. } => {
                 "the job started CUDA but never used the GPU's memory in a way that gpuleak sees; nothing was written"
             }
-            _ => "the job never used the GPU; nothing was written",
+            _ => "as far as gpuleak saw, the job never used the GPU; nothing was written",
         });
         return Ok(());
     }
