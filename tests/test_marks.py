@@ -180,3 +180,20 @@ def test_each_kind_has_its_own_snapshot_budget_and_each_mark_its_own_snapshot(tm
     for kind in ("load", "oom"):
         assert ["segments" in figures for figures in traced.marks(kind)] == [True] * 4 + [False] * 2
     assert all("segments" in traced.marks(kind)[0] for kind in ("resume", "exit"))
+
+
+def test_only_the_runs_own_json_report_is_thinned(tmp_path):
+    source = """
+        import torch
+        optimizer = torch.optim.SGD([torch.zeros(1, device="cuda", requires_grad=True)])
+        torch.save(1, "x.pt")
+        for _ in range(2999):
+            optimizer.step()
+            torch.load("x.pt")
+    """
+    traced = trace_source(tmp_path, source)
+    assert (len(traced.process["marks"]), traced.process["marks_left_out"]) == (5999, 0)
+    (written,) = json.loads((traced.folder / "report.json").read_text())["processes"]
+    assert len(written["marks"]) == 5999 - written["marks_left_out"] < 2100
+    assert written["marks"][:2] == traced.process["marks"][:2]
+    assert written["marks"][-3:] == traced.process["marks"][-3:]

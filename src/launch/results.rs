@@ -32,7 +32,7 @@ pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<()> {
     let text = view::terminal::render(&report);
     view::show(&format!("\n{text}\n"));
     folder.write("report", "txt", text.as_bytes())?;
-    folder.write("report", "json", report.json()?.as_bytes())?;
+    folder.write("report", "json", report.thinned().json()?.as_bytes())?;
     for trace in traces.iter().filter(|trace| trace.process.sees(Layer::Live)).take(DRAWN_PROCESSES) {
         draw(folder, trace, traces.len() > 1, &outcome)?;
     }

@@ -12,6 +12,8 @@ use crate::trace::Trace;
 
 const SCHEMA: u32 = 1;
 const MOST_SITES: usize = 20;
+/// Thinning leaves about this many marks of a kind.
+const THINNED_MARKS: usize = 1000;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -41,6 +43,8 @@ pub struct ProcessReport<'a> {
     /// What the report cannot tell, and why.
     pub notices: Vec<String>,
     pub devices: Vec<DeviceReport<'a>>,
+    /// How many `step` and `load` marks thinning took out of `marks`.
+    marks_left_out: usize,
     pub marks: Vec<MarkReport<'a>>,
 }
 
@@ -120,12 +124,32 @@ impl<'a> Report<'a> {
         })
     }
 
+    /// Bounds the kinds of mark that a long job makes without end.
+    pub fn thinned(mut self) -> Self {
+        for process in &mut self.processes {
+            process.thin(MarkKind::Step);
+            process.thin(MarkKind::Load);
+        }
+        self
+    }
+
     pub fn json(&self) -> Result<String> {
         Ok(serde_json::to_string_pretty(self)? + "\n")
     }
 }
 
 impl<'a> ProcessReport<'a> {
+    /// Keeps evenly spaced marks, the last, and the powers of two, which the text shows.
+    fn thin(&mut self, kind: MarkKind) {
+        let (before, count) = (self.marks.len(), self.marks.iter().filter(|row| row.kind == kind).count());
+        let (stride, mut seen) = (count.div_ceil(THINNED_MARKS), 0);
+        self.marks.retain(|row| {
+            seen += usize::from(row.kind == kind);
+            row.kind != kind || seen % stride == 0 || seen == count || row.index.is_power_of_two()
+        });
+        self.marks_left_out += before - self.marks.len();
+    }
+
     fn of(trace: &'a Trace) -> Result<Self> {
         let (process, devices) = (&trace.process, Vec::from_iter(trace.devices()));
         let totals = trace.last.devices().map(|(_, ledger)| ledger.totals);
@@ -147,6 +171,7 @@ impl<'a> ProcessReport<'a> {
             allocator_backend: process.allocator.as_ref().map(|allocator| allocator.backend.as_str()),
             notices: notices(trace),
             devices: devices.iter().map(|&device| DeviceReport::of(trace, device)).collect::<Result<_>>()?,
+            marks_left_out: 0,
             marks: trace
                 .marks
                 .iter()
