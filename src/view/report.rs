@@ -186,8 +186,9 @@ fn notices(trace: &Trace) -> Vec<String> {
         .into_iter()
         .filter_map(|(layer, name)| Some(format!("{name} is unknown: {}", trace.process.blindness(layer)?)));
     let unmarked = (trace.process.sees(Layer::Live) && trace.process.allocator.is_none()).then(|| {
-        "there are no step, load or Lightning marks: gpuleak's Python bootstrap did not run in this process \
-         (python -I, -E or -S, or a replaced PYTHONPATH, keeps it out)"
+        "there are no step, load or Lightning marks: gpuleak's Python bootstrap did not see this process \
+         import PyTorch (python -I, -E or -S, or a replaced PYTHONPATH, keeps it out, and it misses a \
+         module that is run with exec_module)"
             .into()
     });
     trace
