@@ -71,9 +71,18 @@ impl Moment {
 }
 
 fn available(trace: &Trace) -> String {
-    let ranges = MarkKind::ALL.into_iter().filter_map(|kind| {
-        let (first, last) = (trace.marks_of(kind).next()?, trace.marks_of(kind).next_back()?);
-        Some(if first.index == last.index { format!("{first}, ") } else { format!("{first} to {last}, ") })
-    });
-    ranges.chain(["peak and end".into()]).collect()
+    let (mut list, mut has_gap) = (String::new(), false);
+    for kind in MarkKind::ALL {
+        let marks = Vec::from_iter(trace.marks_of(kind));
+        has_gap |= marks.last().is_some_and(|last| last.index > marks.len() as u64);
+        for run in marks.chunk_by(|mark, next| next.index.checked_sub(mark.index) == Some(1)) {
+            list += &match run {
+                [first, .., last] => format!("{first} to {last}, "),
+                _ => format!("{}, ", run[0]),
+            };
+        }
+    }
+    let why =
+        if has_gap { " (only the first marks from before the process used the GPU are kept)" } else { "" };
+    format!("{list}peak and end{why}")
 }

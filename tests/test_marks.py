@@ -197,3 +197,18 @@ def test_only_the_runs_own_json_report_is_thinned(tmp_path):
     assert len(written["marks"]) == 5999 - written["marks_left_out"] < 2100
     assert written["marks"][:2] == traced.process["marks"][:2]
     assert written["marks"][-3:] == traced.process["marks"][-3:]
+
+
+def test_a_mark_that_was_dropped_before_the_first_gpu_use_is_not_offered(tmp_path):
+    source = """
+        import torch
+        optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+        for _ in range(10_100):
+            optimizer.step()
+        x = torch.ones(1, device="cuda")
+        optimizer.step()
+        optimizer.step()
+    """
+    folder = trace_source(tmp_path, source).folder
+    message = gpuleak("flamegraph", folder, "--at", "step:10050", "-o", tmp_path / "x.svg").stderr
+    assert ", step:10101 to step:10102, " in message and "before the process used the GPU" in message
