@@ -1,5 +1,6 @@
 """The installed command needs nothing from the checkout."""
 
+import os
 import shutil
 
 import pytest
@@ -31,3 +32,15 @@ def test_cargo_install_gives_one_binary_that_traces(tmp_path):
         ("step", 1024),
         ("exit", 1024),
     ]
+
+
+def test_the_hint_for_missing_packages_names_sudo_only_if_there_is_one(tmp_path):
+    for name, real in {"dirname": "dirname", "sed": "sed", "cut": "cut", "apt-get": "false"}.items():
+        (tmp_path / name).symlink_to(shutil.which(real))
+    # Root would install them, and bash takes EUID from the environment.
+    env = {"PATH": str(tmp_path), "EUID": str(os.geteuid() or 1)}
+    command = [shutil.which("bash"), ROOT / "scripts/install-tools"]
+    hint = run(*command, env=env).stderr
+    assert "as root" in hint and "sudo" not in hint
+    (tmp_path / "sudo").symlink_to(shutil.which("false"))
+    assert "sudo sh -c" in run(*command, env=env).stderr
