@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use gpuleak_analysis::Severity;
 use gpuleak_format::Device;
 
 use crate::moment::Moment;
@@ -24,6 +25,8 @@ pub enum Command {
     Report(ReportArguments),
     /// Draw what was live at one moment, by stack
     Flamegraph(FlamegraphArguments),
+    /// Say how a bad run differs from a good one
+    Diff(DiffArguments),
     /// Write a trace in another tool's format
     Export(ExportArguments),
 }
@@ -33,6 +36,12 @@ pub struct TraceArguments {
     /// The folder for traces and flamegraphs [default: gpuleak-DATE-TIME]
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
+    /// Do not look for what holds each tensor
+    #[arg(long)]
+    pub no_holders: bool,
+    /// End with status 3 if the job succeeds and has such a finding, or a worse one
+    #[arg(long, value_enum, value_name = "SEVERITY")]
+    pub fail_on: Option<Threshold>,
     /// The job and its arguments
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -45,6 +54,46 @@ pub struct ReportArguments {
     pub traces: Vec<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
     pub format: ReportFormat,
+    /// End with status 3 if there is such a finding, or a worse one
+    #[arg(long, value_enum, value_name = "SEVERITY")]
+    pub fail_on: Option<Threshold>,
+}
+
+#[derive(Args)]
+pub struct DiffArguments {
+    /// The run that behaves: its folder, or one process's file
+    pub good: PathBuf,
+    /// The run that does not
+    pub bad: PathBuf,
+    #[arg(long, value_enum, default_value_t)]
+    pub format: ReportFormat,
+    /// Also draw the differential flamegraph
+    #[arg(short, long, value_name = "FILE.svg")]
+    pub output: Option<PathBuf>,
+    /// The processes with this rank [default: the first of each run]
+    #[arg(long, value_name = "N")]
+    pub rank: Option<u32>,
+    /// The CUDA device with this index [default: the one with the highest peak]
+    #[arg(long, value_name = "N")]
+    pub device: Option<Device>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Threshold {
+    Leak,
+    Waste,
+}
+
+impl Threshold {
+    /// The status of a command whose threshold is reached.
+    pub const STATUS: u8 = 3;
+
+    pub fn is_reached_by(self, worst: Severity) -> bool {
+        match self {
+            Self::Leak => worst == Severity::Leak,
+            Self::Waste => worst != Severity::Info,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -52,6 +101,8 @@ pub enum ReportFormat {
     #[default]
     Text,
     Json,
+    /// To paste into an issue
+    Markdown,
 }
 
 /// The live blocks of one device of one process, at one moment.

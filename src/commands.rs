@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use gpuleak_format::{Device, Layer};
 
 use crate::cli::{
-    ExportArguments, ExportFormat, FlamegraphArguments, ReportArguments, ReportFormat, Selection,
+    ExportArguments, ExportFormat, FlamegraphArguments, ReportArguments, ReportFormat, Selection, Threshold,
 };
 use crate::moment::Moment;
 use crate::trace::{Trace, is_named_as_trace};
@@ -21,14 +21,36 @@ use crate::view::{self, folded, say};
 pub fn report(arguments: &ReportArguments) -> Result<ExitCode> {
     let traces = Trace::open_all(&arguments.traces)?;
     let report = Report::of(&traces)?;
-    let text = match arguments.format {
+    print(&match arguments.format {
         ReportFormat::Text => view::terminal::render(&report),
         ReportFormat::Json => report.json()?,
-    };
+        ReportFormat::Markdown => view::markdown::render(&report),
+    })?;
+    let fails = arguments.fail_on.is_some_and(|threshold| threshold.is_reached_by(report.worst()));
+    Ok(ExitCode::from(if fails { Threshold::STATUS } else { 0 }))
+}
+
+pub fn print(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the report"),
-        _ => Ok(ExitCode::SUCCESS),
+        _ => Ok(()),
     }
+}
+
+pub fn check_output(output: &Path, inputs: &[&Path]) -> Result<()> {
+    let is_output = |input: &&Path| {
+        input.canonicalize().is_ok_and(|input| output.canonicalize().is_ok_and(|output| input == output))
+    };
+    ensure!(
+        !inputs.iter().any(is_output) && !is_named_as_trace(output),
+        "{}: will not write over a trace",
+        output.display()
+    );
+    Ok(())
+}
+
+pub fn write_file(output: &Path, content: &[u8]) -> Result<()> {
+    fs::write(output, content).with_context(|| format!("cannot write {}", output.display()))
 }
 
 pub fn flamegraph(arguments: &FlamegraphArguments) -> Result<ExitCode> {
@@ -48,29 +70,25 @@ fn write_scene(
     output: &Path,
     render: impl Fn(&Scene) -> Result<Vec<u8>>,
 ) -> Result<ExitCode> {
-    let is_input = output
-        .canonicalize()
-        .is_ok_and(|output| selection.trace.canonicalize().is_ok_and(|trace| trace == output));
-    ensure!(!is_input && !is_named_as_trace(output), "{}: will not write over a trace", output.display());
-
+    check_output(output, &[&selection.trace])?;
     let traces = Trace::open_all(slice::from_ref(&selection.trace))?;
-    let trace = choose_process(&traces, selection)?;
+    let trace = choose_process(&traces, selection.rank, selection.pid)?;
     if let Some(reason) = trace.process.blindness(Layer::Live) {
         bail!("the trace has no blocks to show: {reason}");
     }
     let device = choose_device(trace, selection.device)?;
     let scene =
         Scene::in_trace(trace, device, selection.at.unwrap_or(Moment::last_of(trace)), selection.since)?;
-    fs::write(output, render(&scene)?).with_context(|| format!("cannot write {}", output.display()))?;
+    write_file(output, &render(&scene)?)?;
     trace.shortfall.iter().for_each(say);
     say(format!("wrote {}: {}", output.display(), scene.heading()));
     Ok(ExitCode::SUCCESS)
 }
 
-fn choose_process<'a>(traces: &'a [Trace], selection: &Selection) -> Result<&'a Trace> {
+pub fn choose_process(traces: &[Trace], rank: Option<u32>, pid: Option<u32>) -> Result<&Trace> {
     let mut matching = traces.iter().filter(|trace| {
-        selection.rank.is_none_or(|rank| trace.rank == Some(rank))
-            && selection.pid.is_none_or(|pid| trace.process.identity.pid == pid)
+        rank.is_none_or(|rank| trace.rank == Some(rank))
+            && pid.is_none_or(|pid| trace.process.identity.pid == pid)
     });
     let chosen = matching.next().ok_or_else(|| {
         let names: Vec<_> =
@@ -84,7 +102,7 @@ fn choose_process<'a>(traces: &'a [Trace], selection: &Selection) -> Result<&'a 
     Ok(chosen)
 }
 
-fn choose_device(trace: &Trace, wanted: Option<Device>) -> Result<Device> {
+pub fn choose_device(trace: &Trace, wanted: Option<Device>) -> Result<Device> {
     let used = trace.devices();
     let highest = used.iter().rev().max_by_key(|&&device| trace.last.totals(device).peak_live);
     let device = wanted.or(highest.copied()).context("the trace holds no allocation")?;

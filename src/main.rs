@@ -3,6 +3,7 @@
 mod cli;
 mod collect;
 mod commands;
+mod diff;
 mod launch;
 mod moment;
 mod trace;
@@ -21,6 +22,7 @@ fn main() -> ExitCode {
         Command::Trace(arguments) => launch::trace(&arguments),
         Command::Report(arguments) => commands::report(&arguments),
         Command::Flamegraph(arguments) => commands::flamegraph(&arguments),
+        Command::Diff(arguments) => diff::diff(&arguments),
         Command::Export(arguments) => commands::export(&arguments),
     };
     result.unwrap_or_else(|error| {

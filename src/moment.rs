@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use anyhow::{Result, anyhow, bail};
-use gpuleak_format::{Device, MarkKind, Position};
+use anyhow::{Result, bail};
+use gpuleak_format::{Device, Mark, MarkKind, Position};
 
 use crate::trace::Trace;
 
@@ -59,21 +59,25 @@ impl Moment {
             Self::Peak => place("peak", trace.last.totals(device).peak_position),
             Self::End => place("end", trace.last.position()),
             Self::Mark(kind, index) => {
-                let found = trace.marks_of(kind).rfind(|mark| index.is_none_or(|index| index == mark.index));
-                let mark = found.ok_or_else(|| {
-                    let index = index.map_or(String::new(), |index| format!(":{index}"));
-                    anyhow!("the trace has no mark {}{index}; it has {}", kind.name(), available(trace))
-                })?;
+                let marks =
+                    if kind == MarkKind::Loop { &trace.case()?.survey.loop_marks } else { &trace.marks };
+                let is_wanted =
+                    |mark: &&Mark| mark.kind == kind && index.is_none_or(|index| index == mark.index);
+                let Some(mark) = marks.iter().rfind(is_wanted) else {
+                    let (index, all) =
+                        (index.map_or(String::new(), |index| format!(":{index}")), trace.all_marks()?);
+                    bail!("the trace has no mark {}{index}; it has {}", kind.name(), available(&all))
+                };
                 place(&mark.to_string(), mark.position)
             }
         }
     }
 }
 
-fn available(trace: &Trace) -> String {
+fn available(all: &[&Mark]) -> String {
     let (mut list, mut has_gap) = (String::new(), false);
     for kind in MarkKind::ALL {
-        let marks = Vec::from_iter(trace.marks_of(kind));
+        let marks = Vec::from_iter(all.iter().filter(|mark| mark.kind == kind));
         has_gap |= marks.last().is_some_and(|last| last.index > marks.len() as u64);
         for run in marks.chunk_by(|mark, next| next.index.checked_sub(mark.index) == Some(1)) {
             list += &match run {

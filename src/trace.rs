@@ -1,13 +1,13 @@
 //! Traces on disk, opened for reading.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use gpuleak_analysis::{Ledger, Process};
+use gpuleak_analysis::{Case, Ledger, Process, Records, Survey};
 use gpuleak_format::file::{EXTENSION, Reader};
 use gpuleak_format::{Device, Mark, MarkKind, Note, Position, Snapshot};
 
@@ -17,12 +17,14 @@ pub struct Trace {
     pub process: Process,
     /// The process's own, or 0 if it is the only one.
     pub rank: Option<u32>,
+    /// Those that were stored, which `loop` marks are not.
     pub marks: Vec<Mark>,
     /// The ledger after the last event.
     pub last: Ledger,
     /// Why the trace stops before its process did.
     pub shortfall: Option<String>,
     reader: RefCell<Reader<BufReader<File>>>,
+    survey: OnceCell<Survey>,
 }
 
 impl Trace {
@@ -67,9 +69,34 @@ impl Trace {
             last: Ledger::default(),
             shortfall,
             reader: reader.into(),
+            survey: OnceCell::new(),
         };
         trace.last = trace.ledger_at(end)?;
         Ok(trace)
+    }
+
+    /// The first call replays the whole trace.
+    pub fn case(&self) -> Result<Case<'_>> {
+        let (process, marks) = (&self.process, &self.marks[..]);
+        let survey = match self.survey.get() {
+            Some(survey) => survey,
+            None => {
+                let mut reader = self.reader.borrow_mut();
+                let records =
+                    Records { process, marks, scans: reader.scans()?, snapshots: reader.snapshots()? };
+                let survey = Survey::take(records, |visit| reader.replay(0, self.last.position(), visit))?;
+                self.survey.get_or_init(|| survey)
+            }
+        };
+        Ok(Case { process, marks, survey })
+    }
+
+    /// With the `loop` marks, in order.
+    pub fn all_marks(&self) -> Result<Vec<&Mark>> {
+        let (loops, stored) = (&self.case()?.survey.loop_marks, &self.marks);
+        let mut marks: Vec<_> = stored.iter().chain(loops).collect();
+        marks.sort_by_key(|mark| (mark.position, mark.kind == MarkKind::Exit));
+        Ok(marks)
     }
 
     pub fn ledger_at(&self, position: Position) -> Result<Ledger> {

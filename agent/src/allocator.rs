@@ -8,6 +8,7 @@ use gpuleak_format::wire::{NO_KEY, Record, Report};
 
 use crate::channel::{Channel, guarded, now_ns, roughly_now_ns};
 use crate::got::Image;
+use crate::holders::alarm;
 use crate::symbols::Library;
 use crate::{devices, exit, stacks};
 
@@ -87,6 +88,9 @@ fn record(
             total_reserved: reserved as u64,
             stack: if size > 0 { stacks::current(channel) } else { NO_KEY },
         }));
+        if address != 0 {
+            alarm::count(device.index, size, live as u64, reserved as u64);
+        }
         Some(())
     });
 }

@@ -86,7 +86,11 @@ pub unsafe fn hook(engine_type: usize) -> Option<()> {
     None
 }
 
-fn in_graph_task() -> bool {
+pub fn is_running() -> bool {
+    CALLS.load(Relaxed) != 0
+}
+
+pub fn in_graph_task() -> bool {
     GRAPH_TASK.get().is_some_and(|id| id() != -1)
 }
 

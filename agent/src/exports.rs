@@ -7,7 +7,8 @@ use gpuleak_format::wire::NO_KEY;
 use gpuleak_format::{Fact, Layer};
 
 use crate::channel::{Channel, guarded};
-use crate::{allocator, backward, cupti, devices, exit, python, stacks};
+use crate::python::Gil;
+use crate::{allocator, backward, cupti, devices, exit, holders, python, stacks};
 
 /// CUDA calls this as it starts, in any program, because `CUDA_INJECTION64_PATH` names the agent.
 #[unsafe(no_mangle)]
@@ -90,8 +91,39 @@ extern "C" fn gpuleak_release_cupti() {
     });
 }
 
-/// The interpreter is about to free its threads' frames.
+/// Starts the looks at holders and segments.
+///
+/// # Safety
+/// This thread holds the GIL, and `kit` is the dict that `holders.py` makes.
 #[unsafe(no_mangle)]
-extern "C" fn gpuleak_python_ending() {
+unsafe extern "C" fn gpuleak_start_looking(kit: usize, scans: bool) -> bool {
+    // SAFETY: the caller promises both.
+    guarded(|| holders::start(unsafe { Gil::assume()?.object(kit) }?, scans && python::is_readable()))
+        .is_some()
+}
+
+/// An allocation has failed, or the job is ending.
+///
+/// # Safety
+/// This thread holds the GIL.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gpuleak_scan_now() {
+    // SAFETY: the caller promises it.
+    guarded(|| holders::look(unsafe { Gil::assume() }?, true));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gpuleak_begin_phase() {
+    guarded(holders::begin_phase);
+}
+
+/// The interpreter is about to free its threads' frames.
+///
+/// # Safety
+/// This thread holds the GIL.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn gpuleak_python_ending() {
+    // SAFETY: the caller promises it.
+    unsafe { holders::summons::stop() };
     python::stop_reading();
 }

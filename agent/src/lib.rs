@@ -2,7 +2,7 @@
 //!
 //! It reports events and leaves everything else to the gpuleak process. Its hooks run under the
 //! allocator's lock or inside the driver, so they never take the GIL, call CUDA, wait without a bound or
-//! let a panic out. It starts no thread and keeps no file open.
+//! let a panic out. It keeps no file open, and its one thread sleeps unless a holder scan needs it.
 
 mod allocator;
 mod backward;
@@ -13,6 +13,7 @@ mod exit;
 mod exports;
 mod got;
 mod handover;
+mod holders;
 mod python;
 mod stacks;
 mod symbols;

@@ -9,6 +9,7 @@
 #elif PY_MINOR_VERSION < 14
 #include <internal/pycore_frame.h>
 #else
+#include <internal/pycore_frame.h>
 #include <internal/pycore_interpframe.h>
 #endif
 
@@ -17,6 +18,12 @@
 int main(void) {
   SHOW("type_dealloc", PyTypeObject, tp_dealloc);
   SHOW("type_basic_size", PyTypeObject, tp_basicsize);
+  SHOW("type_name", PyTypeObject, tp_name);
+  SHOW("type_flags", PyTypeObject, tp_flags);
+  SHOW("type_traverse", PyTypeObject, tp_traverse);
+  SHOW("type_dict", PyTypeObject, tp_dict);
+  SHOW("type_descriptor_get", PyTypeObject, tp_descr_get);
+  SHOW("type_mro", PyTypeObject, tp_mro);
   SHOW("code_first_line", PyCodeObject, co_firstlineno);
   SHOW("code_file", PyCodeObject, co_filename);
   SHOW("code_name", PyCodeObject, co_name);
@@ -26,12 +33,19 @@ int main(void) {
   SHOW("frame_caller", PyFrameObject, f_back);
   SHOW("frame_code", PyFrameObject, f_code);
   SHOW("frame_instruction", PyFrameObject, f_lasti);
+  SHOW("frame_globals", PyFrameObject, f_globals);
+  SHOW("frame_variables", PyFrameObject, f_localsplus);
   printf("code_size %zu\n", sizeof(PyCodeObject));
 #else
   SHOW("code_size", PyCodeObject, co_code_adaptive);
   SHOW("code_instructions", PyCodeObject, co_code_adaptive);
   SHOW("code_first_traceable", PyCodeObject, _co_firsttraceable);
   SHOW("frame_caller", _PyInterpreterFrame, previous);
+  SHOW("code_variables", PyCodeObject, co_localsplusnames);
+  SHOW("frame_object_data", PyFrameObject, f_frame);
+  SHOW("generator_frame", PyGenObject, gi_iframe);
+  SHOW("frame_globals", _PyInterpreterFrame, f_globals);
+  SHOW("frame_variables", _PyInterpreterFrame, localsplus);
   SHOW("frame_owner", _PyInterpreterFrame, owner);
   printf("owned_by_generator %d\n", FRAME_OWNED_BY_GENERATOR);
   printf("owned_by_frame_object %d\n", FRAME_OWNED_BY_FRAME_OBJECT);

@@ -1,15 +1,29 @@
-//! What is worked out from a trace's events and notes. There is no I/O here, so a running job and a
-//! finished file go through the same code.
-#![forbid(unsafe_code)]
-
+mod compare;
+mod failure;
+mod findings;
+mod holdings;
 mod ledger;
+mod loops;
 mod marks;
+mod paths;
+mod peaks;
 mod process;
+mod sighting;
 mod sites;
 mod stacks;
+mod survey;
+mod trend;
+pub mod units;
 
+pub use compare::{Comparison, Run, site_key};
+pub use failure::{Cache, Failure, Pinned};
+pub use findings::{Case, Finding, Kind, Severity, wrong_devices};
+pub use holdings::Holding;
 pub use ledger::{DeviceLedger, Ledger};
 pub use marks::MarkBook;
+pub use paths::role_name;
 pub use process::Process;
+pub use sighting::Sighting;
 pub use sites::{SiteUse, Usage};
 pub use stacks::{FrameId, Stacks};
+pub use survey::{Records, Survey};

@@ -13,6 +13,7 @@ const MOST_NOTICES: usize = 100;
 pub struct Process {
     pub identity: Identity,
     pub rank: Option<u32>,
+    pub local_rank: Option<u32>,
     pub devices: BTreeMap<Device, DeviceInfo>,
     pub packages: BTreeMap<String, Package>,
     pub allocator: Option<Allocator>,
@@ -40,6 +41,7 @@ impl Process {
         match fact {
             Fact::Started(identity) => self.identity = identity,
             Fact::Rank(rank) => self.rank = Some(rank),
+            Fact::LocalRank(rank) => self.local_rank = Some(rank),
             Fact::Device(info) => _ = self.devices.insert(info.device, info),
             Fact::Package(package) => _ = self.packages.insert(package.name.clone(), package),
             Fact::Allocator(allocator) => self.allocator = Some(allocator),

@@ -4,11 +4,16 @@ use gpuleak_format::{Frame, NO_STACK, Origin, StackId};
 
 pub type FrameId = u32;
 
+const FORWARD: [(&str, &str); 1] = [("torch/nn/modules/module.py", "_call_impl")];
+const LOADS: [(&str, &str); 2] = [("torch/serialization.py", "load"), ("safetensors/torch.py", "load_file")];
+
 #[derive(Clone, Copy, Debug)]
 struct Node {
     caller: StackId,
     frame: FrameId,
     site: FrameId,
+    is_in_forward: bool,
+    is_in_load: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,7 +44,15 @@ impl Stacks {
         if sound {
             let outer =
                 self.site(caller).filter(|&site| standing(self.frame(site)) > standing(self.frame(frame)));
-            self.nodes.push(Node { caller, frame, site: outer.unwrap_or(frame) });
+            let Frame { file, function, .. } = self.frame(frame);
+            let is = |wanted: &[(&str, &str)]| wanted.contains(&(file, function));
+            self.nodes.push(Node {
+                caller,
+                frame,
+                site: outer.unwrap_or(frame),
+                is_in_forward: self.is_in_forward(caller) || is(&FORWARD),
+                is_in_load: self.is_in_load(caller) || is(&LOADS),
+            });
         }
         sound
     }
@@ -54,6 +67,31 @@ impl Stacks {
 
     pub fn site(&self, stack: StackId) -> Option<FrameId> {
         self.node(stack).map(|node| node.site)
+    }
+
+    pub fn id_of(&self, frame: &Frame) -> Option<FrameId> {
+        self.frames.iter().position(|known| known == frame).map(|id| id as FrameId)
+    }
+
+    /// With the empty one.
+    pub fn count(&self) -> usize {
+        self.nodes.len() + 1
+    }
+
+    pub fn caller(&self, stack: StackId) -> StackId {
+        self.node(stack).map_or(NO_STACK, |node| node.caller)
+    }
+
+    /// Inside a call of a `torch.nn.Module`.
+    #[inline]
+    pub fn is_in_forward(&self, stack: StackId) -> bool {
+        self.node(stack).is_some_and(|node| node.is_in_forward)
+    }
+
+    /// Inside the reading of a checkpoint.
+    #[inline]
+    pub fn is_in_load(&self, stack: StackId) -> bool {
+        self.node(stack).is_some_and(|node| node.is_in_load)
     }
 
     pub fn innermost_first(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
@@ -85,6 +123,7 @@ mod tests {
                 function: text(),
                 origin,
                 source: None,
+                loop_line: None,
             });
             assert!(stacks.add_stack(depth, depth));
         }

@@ -9,9 +9,11 @@ mod event;
 pub mod file;
 mod note;
 pub mod ring;
+mod scan;
 mod snapshot;
 pub mod wire;
 
 pub use event::*;
 pub use note::*;
+pub use scan::*;
 pub use snapshot::*;

@@ -23,6 +23,8 @@ pub enum Note {
 pub enum Fact {
     Started(Identity),
     Rank(u32),
+    /// Among the ranks of its machine.
+    LocalRank(u32),
     Device(DeviceInfo),
     Package(Package),
     /// PyTorch has initialised CUDA with this allocator.
@@ -47,6 +49,11 @@ pub struct Identity {
     pub pid: u32,
     pub command: Vec<String>,
     pub folder: String,
+    /// These two are kept so that a report can leave them out.
+    #[serde(default)]
+    pub home: String,
+    #[serde(default)]
+    pub host: String,
     /// The same in all traces of one `gpuleak trace`.
     pub run: String,
     pub started_unix_ms: i64,
@@ -111,6 +118,9 @@ pub struct Frame {
     /// The line's text, for the user's own code.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// The line of the innermost `for` or `while` around it, for the user's own code.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loop_line: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -135,13 +145,15 @@ pub enum MarkKind {
     Load,
     Step,
     Epoch,
+    /// Found in the events when a trace is read, and never stored.
+    Loop,
     Oom,
     Exit,
 }
 
 impl MarkKind {
-    pub const ALL: [Self; 7] =
-        [Self::Fabric, Self::Resume, Self::Load, Self::Step, Self::Epoch, Self::Oom, Self::Exit];
+    pub const ALL: [Self; 8] =
+        [Self::Fabric, Self::Resume, Self::Load, Self::Step, Self::Epoch, Self::Loop, Self::Oom, Self::Exit];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -150,6 +162,7 @@ impl MarkKind {
             Self::Load => "load",
             Self::Step => "step",
             Self::Epoch => "epoch",
+            Self::Loop => "loop",
             Self::Oom => "oom",
             Self::Exit => "exit",
         }

@@ -6,7 +6,7 @@ use crate::{Device, MarkKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
-    /// The kind of the mark that it was taken for, if the trace says.
+    /// The kind of the mark that it was taken for. Without one, the cache had grown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mark: Option<MarkKind>,
     pub segments: Vec<Segment>,

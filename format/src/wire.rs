@@ -4,10 +4,12 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Fact, MarkKind, Snapshot};
+use crate::{Device, Fact, MarkKind, Scan, Snapshot};
 
 /// The environment variable that names the collector's socket.
 pub const SOCKET_VARIABLE: &str = "GPULEAK_SOCKET";
+/// If it is set, the bootstrap starts no holder scans.
+pub const NO_HOLDERS_VARIABLE: &str = "GPULEAK_NO_HOLDERS";
 
 /// The agent's name for a frame or a stack: a hash, so that threads need no lock to agree on it.
 pub type Key = u64;
@@ -74,6 +76,7 @@ pub enum Message {
     Fact(Fact),
     Mark { kind: MarkKind, since: u64, counters: Vec<Counters> },
     Snapshot { since: u64, snapshot: Snapshot },
+    Scan(Scan),
 }
 
 /// A device, with the allocator's live and reserved bytes if it keeps them.

@@ -70,7 +70,7 @@ impl Newsroom {
             }
             MarkKind::Step => (!beat.has_fabric_marks && mark.index.is_power_of_two(), false),
             MarkKind::Oom => (mark.index.is_power_of_two(), false),
-            MarkKind::Load | MarkKind::Epoch | MarkKind::Exit => return,
+            MarkKind::Load | MarkKind::Epoch | MarkKind::Loop | MarkKind::Exit => return,
         };
         let lasting = scheduled && self.published < MOST_BULLETINS;
         let passing = !lasting && (scheduled || fills_quiet) && self.last_shown.elapsed() > QUIET_SPELL;

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use gpuleak_analysis::{Ledger, MarkBook, Process};
 use gpuleak_format::file::{EXTENSION, Writer};
 use gpuleak_format::{
-    Block, Change, Device, Event, Fact, FailedRequest, Mark, MarkKind, Note, Position, Snapshot, StackId,
+    Block, Change, Device, Event, Fact, FailedRequest, Mark, MarkKind, Note, Position, Scan, Snapshot,
+    StackId,
 };
 
 use crate::launch::folder::RunFolder;
@@ -136,6 +137,10 @@ impl Journal {
 
     pub fn snapshot(&mut self, snapshot: &Snapshot) {
         self.write(|writer| writer.snapshot(snapshot));
+    }
+
+    pub fn scan(&mut self, scan: &Scan) {
+        self.write(|writer| writer.scan(scan));
     }
 
     pub fn flush(&mut self) {

@@ -21,7 +21,8 @@ impl Places {
         let (origin, file) = classify(path, process);
         let source =
             line.filter(|_| origin == Origin::User).and_then(|line| self.source_line(path, line, process));
-        Frame { path: path.into(), file, line, function: function.into(), origin, source }
+        let loop_line = line.filter(|_| source.is_some()).and_then(|line| loop_around(&self.source.1, line));
+        Frame { path: path.into(), file, line, function: function.into(), origin, source, loop_line }
     }
 
     fn source_line(&mut self, path: &str, line: u32, process: &Process) -> Option<String> {
@@ -36,6 +37,24 @@ impl Places {
             self.source.1.trim_start_matches('\u{feff}').lines().nth((line as usize).checked_sub(1)?)?;
         Some(text.trim().chars().take(LONGEST_SOURCE_LINE).collect())
     }
+}
+
+/// The innermost loop that a line is part of, going by indentation.
+fn loop_around(source: &str, line: u32) -> Option<u32> {
+    let lines: Vec<_> = (1..=line).zip(source.lines()).collect();
+    let mut depth = usize::MAX;
+    for (number, text) in lines.into_iter().rev() {
+        let code = text.trim_start();
+        if text.len() - code.len() < depth && !code.is_empty() && !code.starts_with(['#', ')', ']']) {
+            depth = text.len() - code.len();
+            match code.trim_start_matches("async ").split([' ', '(']).next() {
+                Some("for" | "while") => return Some(number),
+                Some("def" | "class") => return None,
+                _ => {}
+            }
+        }
+    }
+    None
 }
 
 /// A path's origin and its short form.
@@ -93,6 +112,12 @@ mod tests {
     use gpuleak_format::{Fact, Note, Package};
 
     use super::*;
+
+    #[test]
+    fn a_lines_loop_is_the_innermost_in_its_function() {
+        let source = "for a in b:\n  def f():\n    x\n    while y:\n      if z:\n        w\n\n    v\n  u";
+        assert_eq!([3, 6, 8, 9].map(|line| loop_around(source, line)), [None, Some(4), None, Some(1)]);
+    }
 
     #[test]
     fn paths_are_told_apart_and_shortened() {

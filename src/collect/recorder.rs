@@ -39,6 +39,8 @@ impl Recorder {
             run: journal.run().into(),
             started_unix_ms: jiff::Timestamp::now().as_millisecond(),
             gpuleak: env!("CARGO_PKG_VERSION").into(),
+            home: std::env::home_dir().unwrap_or_default().to_string_lossy().into(),
+            host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),
             ..Identity::default()
         };
         Self {
@@ -188,6 +190,7 @@ impl Recorder {
                 }
                 self.journal.snapshot(&snapshot);
             }
+            Message::Scan(scan) => self.journal.scan(&scan),
         }
     }
 

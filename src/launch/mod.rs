@@ -12,12 +12,14 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use folder::RunFolder;
+use gpuleak_analysis::Severity;
+use gpuleak_format::Ending;
 use job::Job;
 use payload::Payload;
 use signals::Inherited;
 use witness::Witness;
 
-use crate::cli::TraceArguments;
+use crate::cli::{Threshold, TraceArguments};
 use crate::collect::{Collector, Mailbox};
 use crate::view::say;
 
@@ -30,7 +32,7 @@ pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
     let payload = Payload::unpack()?;
     let mailbox = Mailbox::open(&payload.socket())?;
     let folder = RunFolder::claim(arguments.output.as_deref())?;
-    let job = match Job::start(&arguments.command, payload.environment(), inherited) {
+    let job = match Job::start(&arguments.command, payload.environment(!arguments.no_holders), inherited) {
         Ok(job) => job,
         Err(error) => {
             folder.give_up();
@@ -49,8 +51,14 @@ pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
     let outcome = collector.finish(ending);
     drop(payload);
     inherited.allow_interruption();
-    if let Err(error) = outcome.and_then(|outcome| results::deliver(&folder, outcome)) {
+    let worst = outcome.and_then(|outcome| results::deliver(&folder, outcome)).unwrap_or_else(|error| {
         say(format!("{error:#}"));
+        Severity::Info
+    });
+    if ending == Ending::Status(0)
+        && arguments.fail_on.is_some_and(|threshold| threshold.is_reached_by(worst))
+    {
+        return Ok(ExitCode::from(Threshold::STATUS));
     }
     Ok(signals::end_as(ending))
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
-use gpuleak_format::wire::SOCKET_VARIABLE;
+use gpuleak_format::wire::{NO_HOLDERS_VARIABLE, SOCKET_VARIABLE};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use tempfile::TempDir;
 
@@ -56,13 +56,14 @@ impl Payload {
     }
 
     /// The variables to set for the job. `LD_PRELOAD` is not among them.
-    pub fn environment(&self) -> Vec<(&'static str, OsString)> {
+    pub fn environment(&self, holders: bool) -> Vec<(&'static str, OsString)> {
         let existing = |name| env::var_os(name).filter(|value| !value.is_empty());
         let mut python_path = self.folder().join("python").into_os_string();
         if let Some(rest) = existing("PYTHONPATH") {
             python_path.extend([":".into(), rest]);
         }
         let mut variables = vec![("PYTHONPATH", python_path), (SOCKET_VARIABLE, self.socket().into())];
+        variables.extend((!holders).then(|| (NO_HOLDERS_VARIABLE, "1".into())));
         if existing(INJECTION_VARIABLE).is_some_and(|library| !Path::new(&library).ends_with(AGENT)) {
             say(format!(
                 "{INJECTION_VARIABLE} is in use by another tool, so only PyTorch's allocator is traced"

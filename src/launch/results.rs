@@ -1,6 +1,7 @@
 //! What a run leaves when the job has ended: the report, the last flamegraphs, and where they are.
 
 use anyhow::Result;
+use gpuleak_analysis::Severity;
 use gpuleak_format::{Layer, MarkKind};
 
 use super::folder::RunFolder;
@@ -15,7 +16,8 @@ use crate::view::{self, say};
 /// Further processes can be drawn with `gpuleak flamegraph`.
 const DRAWN_PROCESSES: usize = 8;
 
-pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<()> {
+/// Returns the severity of the worst finding.
+pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<Severity> {
     if outcome.traces.is_empty() {
         folder.give_up();
         say(match outcome {
@@ -25,19 +27,35 @@ pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<()> {
             }
             _ => "as far as gpuleak saw, the job never used the GPU; nothing was written",
         });
-        return Ok(());
+        return Ok(Severity::Info);
     }
     let traces = Trace::open_all(&outcome.traces)?;
     let report = Report::of(&traces)?;
     let text = view::terminal::render(&report);
     view::show(&format!("\n{text}\n"));
-    folder.write("report", "txt", text.as_bytes())?;
-    folder.write("report", "json", report.thinned().json()?.as_bytes())?;
-    for trace in traces.iter().filter(|trace| trace.process.sees(Layer::Live)).take(DRAWN_PROCESSES) {
-        draw(folder, trace, traces.len() > 1, &outcome)?;
+    let (worst, verdict) = (report.worst(), report.verdict.clone());
+    // A full disk does not change the verdict.
+    match write_files(folder, report, &text, &traces, &outcome) {
+        Ok(()) => {
+            say(format!("{verdict}; traces, flamegraphs and this report are in {}", folder.path().display()))
+        }
+        Err(error) => say(format!("{error:#}")),
     }
-    say(format!("traces, flamegraphs and this report are in {}", folder.path().display()));
-    Ok(())
+    Ok(worst)
+}
+
+fn write_files(
+    folder: &RunFolder,
+    report: Report,
+    text: &str,
+    traces: &[Trace],
+    outcome: &Outcome,
+) -> Result<()> {
+    folder.write("report", "txt", text.as_bytes())?;
+    folder.write("report", "md", view::markdown::render(&report).as_bytes())?;
+    folder.write("report", "json", report.thinned().json()?.as_bytes())?;
+    let seen = traces.iter().filter(|trace| trace.process.sees(Layer::Live));
+    seen.take(DRAWN_PROCESSES).try_for_each(|trace| draw(folder, trace, traces.len() > 1, outcome))
 }
 
 fn draw(folder: &RunFolder, trace: &Trace, one_of_many: bool, outcome: &Outcome) -> Result<()> {

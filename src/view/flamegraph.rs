@@ -1,12 +1,14 @@
 //! A scene as an SVG that can be read as a plain picture: sizes are in the labels, and callers on top.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use gpuleak_analysis::site_key;
 use gpuleak_format::{Frame, Origin};
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor};
 use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
+use rustc_hash::FxHashMap;
 
 use super::scene::Scene;
 use super::text;
@@ -45,7 +47,18 @@ const WRAPPERS: [&str; 17] = [
 struct Node {
     bytes: u64,
     color: Color,
+    /// In a differential graph: the bytes of the good run.
+    before: Option<u64>,
     callees: BTreeMap<String, Node>,
+}
+
+type Key<'a> = Option<(&'a str, &'a str, Option<u32>)>;
+
+struct Row<'a> {
+    label: String,
+    color: Color,
+    /// The same in another run.
+    key: Key<'a>,
 }
 
 /// Owns all that it needs, so that another thread can draw it.
@@ -61,12 +74,41 @@ impl Flamegraph {
         for (stack, bytes) in scene.usage.stacks() {
             root.bytes = root.bytes.saturating_add(bytes);
             let mut node = &mut root;
-            for (label, color) in rows(&scene.process.stacks.outermost_first(stack)) {
+            for Row { label, color, .. } in rows(&scene.process.stacks.outermost_first(stack)) {
                 node = node.callees.entry(label).or_default();
                 (node.bytes, node.color) = (node.bytes.saturating_add(bytes), color);
             }
         }
-        Self { title: scene.heading(), subtitle: subtitle(scene), root }
+        Self { title: scene.heading(), subtitle: subtitle(scene, "orange: your code"), root }
+    }
+
+    /// The bad run's scene, coloured by how it differs from the good run's.
+    pub fn against(bad: &Scene, good: &Scene) -> Self {
+        let mut before: FxHashMap<Vec<Key>, u64> = FxHashMap::default();
+        for (stack, bytes) in good.usage.stacks() {
+            let keys: Vec<_> =
+                rows(&good.process.stacks.outermost_first(stack)).iter().map(|row| row.key).collect();
+            for depth in 1..=keys.len() {
+                let sum = before.entry(keys[..depth].into()).or_default();
+                *sum = sum.saturating_add(bytes);
+            }
+        }
+        let mut graph = Self::of(bad);
+        for (stack, _) in bad.usage.stacks() {
+            let (mut node, mut keys) = (&mut graph.root, Vec::new());
+            for row in rows(&bad.process.stacks.outermost_first(stack)) {
+                keys.push(row.key);
+                node = node.callees.entry(row.label).or_default();
+                let before = *node.before.insert(before.get(&keys).copied().unwrap_or(0));
+                node.color = shade(before, node.bytes);
+            }
+        }
+        let title = format!(
+            "{}, {} beside the good run",
+            bad.heading(),
+            text::change(good.usage.bytes(), bad.usage.bytes())
+        );
+        Self { title, subtitle: subtitle(bad, "red: more, blue: less"), ..graph }
     }
 
     pub fn svg(&self) -> Result<Vec<u8>> {
@@ -113,14 +155,22 @@ impl Flamegraph {
     }
 }
 
-fn subtitle(scene: &Scene) -> String {
+fn shade(before: u64, now: u64) -> Color {
+    let pale = (225.0 - 115.0 * now.abs_diff(before) as f64 / now.max(before).max(1) as f64) as u8;
+    match now.cmp(&before) {
+        Ordering::Greater => Color { r: 255, g: pale, b: pale },
+        Ordering::Less => Color { r: pale, g: pale.saturating_add(30), b: 255 },
+        Ordering::Equal => OTHER,
+    }
+}
+
+fn subtitle(scene: &Scene, legend: &str) -> String {
     let process = scene.process;
     let card = process.devices.get(&scene.device).map(|info| text::shortened(&text::inert(&info.name), 32));
     let losses =
         (process.lost_events > 0).then(|| format!("{} lost", text::count(process.lost_events, "event")));
     let run = format!("run {}", text::shortened(&text::inert(&process.identity.run), 24));
-    let parts =
-        [Some(run), Some(text::process_name(process)), card, losses, Some("orange: your code".into())];
+    let parts = [Some(run), Some(text::process_name(process)), card, losses, Some(legend.into())];
     let rest = parts.into_iter().flatten().collect::<Vec<_>>().join(" | ");
     let room = LINE_CHARACTERS.saturating_sub(rest.chars().count() + 3).max(20);
     format!("{} | {rest}", text::shortened(&text::command(&process.identity.command), room))
@@ -132,25 +182,26 @@ fn is_wrapper(frame: &Frame) -> bool {
 }
 
 /// A stack's rows: without wrappers, and with one row for a function that calls itself.
-fn rows(frames: &[&Frame]) -> Vec<(String, Color)> {
-    let Some(innermost) = frames.last() else { return vec![(text::NO_STACK.into(), OTHER)] };
+fn rows<'a>(frames: &[&'a Frame]) -> Vec<Row<'a>> {
+    let remark = |label: &str| Row { label: label.into(), color: OTHER, key: None };
+    let Some(innermost) = frames.last() else { return vec![remark(text::NO_STACK)] };
     let mut kept: Vec<_> = frames.iter().filter(|frame| !is_wrapper(frame)).collect();
     if kept.is_empty() {
         kept.push(innermost);
     }
     kept.dedup();
-    let row = |frame: &&&Frame| {
+    let row = |frame: &&&'a Frame| {
         let (color, parts) = match frame.origin {
             Origin::User => (USER, 1),
             Origin::Framework => (FRAMEWORK, 2),
             _ => (OTHER, 2),
         };
         let start = frame.file.rmatch_indices('/').nth(parts - 1).map_or(0, |(slash, _)| slash + 1);
-        (text::frame_label(frame, &frame.file[start..]), color)
+        Row { label: text::frame_label(frame, &frame.file[start..]), color, key: Some(site_key(frame)) }
     };
     let mut rows: Vec<_> = kept.iter().map(row).collect();
     if rows.len() > DEEPEST {
-        rows.splice(DEEPEST / 2..rows.len() - DEEPEST / 2, [("(frames left out)".into(), OTHER)]);
+        rows.splice(DEEPEST / 2..rows.len() - DEEPEST / 2, [remark("(frames left out)")]);
     }
     rows
 }
@@ -174,6 +225,9 @@ fn fold(node: &Node, path: &str, total: u64, lines: &mut Vec<String>, palette: &
 
 /// The label that says most in `room` characters. A size that only repeats a library caller's is left out.
 fn fitted(label: &str, node: &Node, room: usize, same_size_as_caller: bool) -> String {
+    if let Some(before) = node.before {
+        return format!("{} {label}", text::change(before, node.bytes));
+    }
     let sized = format!("{} {label}", text::size(node.bytes));
     let is_users = node.color == USER;
     if sized.len() < room && (is_users || !same_size_as_caller) {

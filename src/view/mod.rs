@@ -1,12 +1,16 @@
 //! Everything that a person reads. Text from the traced program passes through [`text::inert`].
 
 pub mod bulletin;
+pub mod diff;
+pub mod findings;
 pub mod flamegraph;
 pub mod folded;
+pub mod markdown;
 pub mod report;
 pub mod scene;
 pub mod terminal;
 pub mod text;
+mod verdict;
 
 use std::io::Write;
 

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use gpuleak_analysis::{MarkBook, Process, Usage};
+use gpuleak_analysis::{Case, Failure, MarkBook, Process, Severity, Usage};
 use gpuleak_format::{BlockState, Device, Ending, Figures, Frame, Layer, Mark, MarkKind, Snapshot};
 use serde::Serialize;
 
+use super::findings::{FailureReport, FindingReport, HoldingReport, verdict};
 use crate::moment::Moment;
 use crate::trace::Trace;
 
-const SCHEMA: u32 = 1;
+pub const SCHEMA: u32 = 1;
 const MOST_SITES: usize = 20;
 /// Thinning leaves about this many marks of a kind.
 const THINNED_MARKS: usize = 1000;
@@ -20,8 +21,9 @@ pub struct Report<'a> {
     schema: u32,
     /// Every trace is whole, and no event was lost.
     complete: bool,
+    pub verdict: String,
+    pub findings: Vec<FindingReport<'a>>,
     pub processes: Vec<ProcessReport<'a>>,
-    findings: [(); 0],
 }
 
 #[derive(Serialize)]
@@ -42,8 +44,10 @@ pub struct ProcessReport<'a> {
     allocator_backend: Option<&'a str>,
     /// What the report cannot tell, and why.
     pub notices: Vec<String>,
+    holder_scans: usize,
+    holder_scan_seconds: f64,
     pub devices: Vec<DeviceReport<'a>>,
-    /// How many `step` and `load` marks thinning took out of `marks`.
+    /// How many `step`, `load` and `loop` marks thinning took out of `marks`.
     marks_left_out: usize,
     pub marks: Vec<MarkReport<'a>>,
 }
@@ -58,6 +62,17 @@ pub struct DeviceReport<'a> {
     pub peak: Option<Holdings<'a>>,
     /// At the exit, or at the end of a trace that has none.
     pub last: Option<Holdings<'a>>,
+    pub holders: Option<ScanReport<'a>>,
+    pub out_of_memory: Option<FailureReport<'a>>,
+}
+
+/// The holder scan that explained most.
+#[derive(Serialize)]
+pub struct ScanReport<'a> {
+    /// The last mark before it.
+    after: Option<String>,
+    pub live_bytes: u64,
+    pub live: Vec<HoldingReport<'a>>,
 }
 
 #[derive(Serialize)]
@@ -116,12 +131,19 @@ pub struct Segments {
 
 impl<'a> Report<'a> {
     pub fn of(traces: &'a [Trace]) -> Result<Self> {
+        let cases = traces.iter().map(Trace::case).collect::<Result<Vec<_>>>()?;
+        let findings = FindingReport::all(&cases);
         Ok(Self {
             schema: SCHEMA,
             complete: traces.iter().all(|trace| trace.shortfall.is_none() && trace.process.lost_events == 0),
             processes: traces.iter().map(ProcessReport::of).collect::<Result<_>>()?,
-            findings: [],
+            verdict: verdict(&findings, &cases),
+            findings,
         })
+    }
+
+    pub fn worst(&self) -> Severity {
+        self.findings.first().map_or(Severity::Info, |finding| finding.severity)
     }
 
     /// Bounds the kinds of mark that a long job makes without end.
@@ -129,6 +151,7 @@ impl<'a> Report<'a> {
         for process in &mut self.processes {
             process.thin(MarkKind::Step);
             process.thin(MarkKind::Load);
+            process.thin(MarkKind::Loop);
         }
         self
     }
@@ -152,6 +175,8 @@ impl<'a> ProcessReport<'a> {
 
     fn of(trace: &'a Trace) -> Result<Self> {
         let (process, devices) = (&trace.process, Vec::from_iter(trace.devices()));
+        let case = trace.case()?;
+        let scans = &case.survey.sightings;
         let totals = trace.last.devices().map(|(_, ledger)| ledger.totals);
         let versions =
             process.packages.values().map(|package| (package.name.as_str(), package.version.as_str()));
@@ -169,19 +194,21 @@ impl<'a> ProcessReport<'a> {
             ending: process.ending,
             versions: versions.chain([("gpuleak", process.identity.gpuleak.as_str())]).collect(),
             allocator_backend: process.allocator.as_ref().map(|allocator| allocator.backend.as_str()),
-            notices: notices(trace),
+            notices: notices(trace).into_iter().chain(case.doubts().into_iter().map(Into::into)).collect(),
+            holder_scans: scans.len(),
+            holder_scan_seconds: scans.iter().map(|found| found.scan.micros as f64 / 1e6).sum(),
             devices: devices.iter().map(|&device| DeviceReport::of(trace, device)).collect::<Result<_>>()?,
             marks_left_out: 0,
             marks: trace
-                .marks
-                .iter()
+                .all_marks()?
+                .into_iter()
                 .map(|mark| MarkReport::of(trace, mark, &devices))
                 .collect::<Result<_>>()?,
         })
     }
 }
 
-fn notices(trace: &Trace) -> Vec<String> {
+pub fn notices(trace: &Trace) -> Vec<String> {
     let blind = [(Layer::Live, "live memory"), (Layer::Driver, "driver memory")]
         .into_iter()
         .filter_map(|(layer, name)| Some(format!("{name} is unknown: {}", trace.process.blindness(layer)?)));
@@ -204,7 +231,8 @@ fn notices(trace: &Trace) -> Vec<String> {
 impl<'a> DeviceReport<'a> {
     fn of(trace: &'a Trace, device: Device) -> Result<Self> {
         let (info, totals) = (trace.process.devices.get(&device), trace.last.totals(device));
-        let seen = trace.process.sees(Layer::Live);
+        let (seen, case) = (trace.process.sees(Layer::Live), trace.case()?);
+        let failure = Failure::all(&case).into_iter().find(|failure| failure.device == device);
         let holdings = |moment| seen.then(|| Holdings::of(trace, device, moment)).transpose();
         Ok(Self {
             device,
@@ -214,7 +242,27 @@ impl<'a> DeviceReport<'a> {
             frees: seen.then_some(totals.frees),
             peak: holdings(Moment::Peak)?,
             last: holdings(Moment::last_of(trace))?,
+            holders: ScanReport::of(&case, device),
+            out_of_memory: failure.map(|failure| FailureReport::of(&trace.process, failure)),
         })
+    }
+}
+
+impl<'a> ScanReport<'a> {
+    fn of(case: &Case<'a>, device: Device) -> Option<Self> {
+        let sighting = case.survey.sightings.iter().max_by_key(|sighting| sighting.held_bytes(device))?;
+        let live = sighting.holdings(device, &case.process.stacks, |_| true);
+        let marks = case.marks.iter().chain(&case.survey.loop_marks);
+        let before = marks.filter(|mark| mark.position < sighting.position).max_by_key(|mark| mark.position);
+        (!live.is_empty()).then(|| Self {
+            after: before.map(ToString::to_string),
+            live_bytes: live.iter().fold(0, |sum, row| sum.saturating_add(row.bytes)),
+            live: HoldingReport::list(case.process, live),
+        })
+    }
+
+    pub fn when(&self) -> String {
+        self.after.as_ref().map_or("before any mark".into(), |mark| format!("after {mark}"))
     }
 }
 
@@ -246,7 +294,11 @@ impl<'a> From<&'a Frame> for Site<'a> {
 impl<'a> MarkReport<'a> {
     fn of(trace: &'a Trace, mark: &'a Mark, devices: &[Device]) -> Result<Self> {
         let stacks = &trace.process.stacks;
-        let snapshot = if mark.kind == MarkKind::Step { None } else { trace.snapshot_at(mark)? };
+        let snapshot = if matches!(mark.kind, MarkKind::Step | MarkKind::Loop) {
+            None
+        } else {
+            trace.snapshot_at(mark)?
+        };
         let devices = devices.iter().map(|&device| MarkDevice {
             // A mark leaves out the devices that had no event yet.
             figures: mark

@@ -3,17 +3,22 @@
 use gpuleak_format::{Device, Ending, MarkKind};
 use nix::sys::signal::Signal;
 
+use super::findings::{FailureReport, HoldingReport};
 use super::report::{DeviceReport, Holdings, MarkDevice, MarkReport, ProcessReport, Report};
 use super::text::{self, count, inert, size, size_or_unknown};
+use super::verdict;
 
 /// Further processes get a line each.
 const DETAILED_PROCESSES: usize = 4;
 const LISTED_PROCESSES: usize = 32;
 const ROWS_AT_EACH_END: usize = 6;
 const SITES: usize = 5;
+pub const MARK_HEADS: [&str; 5] = ["mark", "live", "peak", "reserved", "driver"];
 
 pub fn render(report: &Report) -> String {
-    let mut lines = Vec::new();
+    let mut lines = vec![format!("Verdict: {}", report.verdict)];
+    verdict::findings(&report.findings, report.processes.len() > 1, &mut lines);
+    lines.push(String::new());
     for process in report.processes.iter().take(DETAILED_PROCESSES) {
         describe(process, &mut lines);
         lines.push(String::new());
@@ -34,7 +39,7 @@ pub fn render(report: &Report) -> String {
     format!("{}\n", lines.join("\n").trim_end())
 }
 
-fn status(report: &ProcessReport) -> String {
+pub fn status(report: &ProcessReport) -> String {
     let process = report.process;
     let ending = match process.ending {
         Some(Ending::Status(status)) => format!("ended with status {status}"),
@@ -70,8 +75,12 @@ fn describe(report: &ProcessReport, lines: &mut Vec<String>) {
         });
         lines.push(format!("\n{}{card}", text::device_name(report.process, device.device)));
         mark_table(&report.marks, device.device, lines);
-        failure(&report.marks, device.device, lines);
+        device.out_of_memory.iter().for_each(|found| failure(found, lines));
         device.peak.iter().chain(&device.last).for_each(|holdings| sites(holdings, lines));
+        if let Some(scan) = device.holders.as_ref().filter(|_| device.out_of_memory.is_none()) {
+            lines.push(format!("\n  Holders {}: {}", scan.when(), size(scan.live_bytes)));
+            holders(&scan.live, lines);
+        }
     }
 }
 
@@ -79,48 +88,83 @@ fn on<'a>(mark: &'a MarkReport, device: Device) -> Option<&'a MarkDevice> {
     mark.devices.iter().find(|found| found.figures.device == device)
 }
 
-fn mark_table(marks: &[MarkReport], device: Device, lines: &mut Vec<String>) {
+/// The marks that say most: few steps and turns, and none where there are longer iterations.
+pub fn mark_rows(marks: &[MarkReport], device: Device) -> Vec<[String; 5]> {
     let last_of = |kind| marks.iter().rfind(|row| row.mark.kind == kind).map_or(0, |row| row.mark.index);
     let has_iterations = last_of(MarkKind::Fabric).max(last_of(MarkKind::Epoch)) > 1;
-    let last_step = last_of(MarkKind::Step);
+    let (last_step, last_turn) = (last_of(MarkKind::Step), last_of(MarkKind::Loop));
+    let fine = if last_step == 0 || (1..last_step).contains(&last_turn) {
+        (MarkKind::Loop, last_turn)
+    } else {
+        (MarkKind::Step, last_step)
+    };
     let shown = marks.iter().filter(|row| match row.mark.kind {
-        MarkKind::Step => {
-            !has_iterations && (row.mark.index.is_power_of_two() || row.mark.index == last_step)
+        kind @ (MarkKind::Step | MarkKind::Loop) => {
+            !has_iterations
+                && kind == fine.0
+                && (row.mark.index.is_power_of_two() || row.mark.index == fine.1)
         }
         kind => kind != MarkKind::Load,
     });
-    let row = |cells: [&str; 5]| {
-        format!("  {:12}{:>12}{:>12}{:>12}{:>12}", cells[0], cells[1], cells[2], cells[3], cells[4])
-    };
     let mut rows: Vec<_> = shown
         .filter_map(|shown| {
             let found = on(shown, device)?.figures;
-            let sizes = [found.live_bytes, found.peak_live_bytes, found.reserved_bytes, found.driver_bytes]
-                .map(size_or_unknown);
-            Some(row([&shown.mark.to_string(), &sizes[0], &sizes[1], &sizes[2], &sizes[3]]))
+            let [live, peak, reserved, driver] =
+                [found.live_bytes, found.peak_live_bytes, found.reserved_bytes, found.driver_bytes]
+                    .map(size_or_unknown);
+            Some([shown.mark.to_string(), live, peak, reserved, driver])
         })
         .collect();
     if rows.len() > 2 * ROWS_AT_EACH_END + 1 {
-        rows.splice(ROWS_AT_EACH_END..rows.len() - ROWS_AT_EACH_END, ["  ...".into()]);
+        rows.splice(
+            ROWS_AT_EACH_END..rows.len() - ROWS_AT_EACH_END,
+            [["...", "", "", "", ""].map(Into::into)],
+        );
     }
-    if !rows.is_empty() {
-        lines.push(row(["mark", "live", "peak", "reserved", "driver"]));
-        lines.extend(rows);
+    rows
+}
+
+fn mark_table(marks: &[MarkReport], device: Device, lines: &mut Vec<String>) {
+    let rows = mark_rows(marks, device);
+    let heads = (!rows.is_empty()).then(|| MARK_HEADS.map(Into::into));
+    for [mark, live, peak, reserved, driver] in heads.into_iter().chain(rows) {
+        lines.push(format!("  {mark:12}{live:>12}{peak:>12}{reserved:>12}{driver:>12}").trim_end().into());
     }
 }
 
-fn failure(marks: &[MarkReport], device: Device, lines: &mut Vec<String>) {
-    let mut failures = marks
-        .iter()
-        .filter_map(|row| Some((row, row.mark.request.filter(|request| request.device == device)?)));
-    let Some((row, request)) = failures.next_back() else { return };
-    let site = text::site(row.site.map(|site| site.frame));
-    lines.push(format!("\n  Out of memory at {}: no room for {} at {site}", row.mark, size(request.bytes)));
-    if let Some(segments) = on(row, device).and_then(|found| found.segments) {
-        let (free, largest) = (size(segments.free_bytes), size(segments.largest_free_bytes));
+fn failure(failure: &FailureReport, lines: &mut Vec<String>) {
+    let (site, request) = (text::site(failure.site.map(|site| site.frame)), size(failure.requested_bytes));
+    let survived = if failure.fatal { "" } else { "; the job went on" };
+    lines.push(format!("\n  Out of memory at {}: no room for {request} at {site}{survived}", failure.at));
+    lines.push(format!("  {} was live", size_or_unknown(failure.live_bytes)));
+    holders(&failure.live, lines);
+    let Some(cache) = &failure.cache else { return };
+    let (free, largest) = (size(cache.free_bytes), size(cache.largest_free_bytes));
+    lines.push(format!("  {free} was cached; the largest free piece was {largest}"));
+    for segment in cache.pinned_segments.iter().take(SITES) {
+        let pin = segment.pinned_by.first().map(|pin| {
+            let site = text::site(pin.site.map(|site| site.frame));
+            format!(
+                ", pinned by {} from {site} ({})",
+                size(pin.bytes),
+                text::shortened(&inert(&pin.keeper()), 60)
+            )
+        });
+        lines.push(format!("    {}{}", segment.room(), pin.unwrap_or_default()));
+    }
+    if cache.deferred_bytes > 0 {
+        lines.push(format!("  {} was freed, and waited for another stream", size(cache.deferred_bytes)));
+    }
+}
+
+fn holders(rows: &[HoldingReport], lines: &mut Vec<String>) {
+    let shown = || rows.iter().take(SITES + 1).map(|row| (row, text::site(row.site.map(|site| site.frame))));
+    let width = shown().map(|(_, site)| site.chars().count()).max().unwrap_or(0).min(60);
+    for (row, site) in shown() {
         lines.push(format!(
-            "  {free} was free in {}; the largest piece was {largest}",
-            count(segments.count, "segment")
+            "  {:>11}  {site:width$}  {}",
+            size(row.bytes),
+            text::shortened(&inert(&row.keeper()), 80)
         ));
     }
 }

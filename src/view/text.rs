@@ -1,6 +1,7 @@
 //! How sizes, places and processes are written.
 
 use gpuleak_analysis::Process;
+pub use gpuleak_analysis::units::{count, grouped, size};
 use gpuleak_format::{Device, Frame, Origin};
 
 pub const UNKNOWN: &str = "unknown";
@@ -19,20 +20,6 @@ pub fn inert(text: &str) -> String {
     safe
 }
 
-pub fn size(bytes: u64) -> String {
-    let (mut amount, mut unit) = (bytes as f64, "B");
-    for larger in ["KiB", "MiB", "GiB", "TiB"] {
-        if amount >= 1023.95 {
-            (amount, unit) = (amount / 1024.0, larger);
-        }
-    }
-    match unit {
-        "B" => format!("{bytes} B"),
-        "KiB" | "MiB" => format!("{amount:.1} {unit}"),
-        _ => format!("{amount:.2} {unit}"),
-    }
-}
-
 pub fn size_or_unknown(bytes: Option<u64>) -> String {
     bytes.map_or(UNKNOWN.into(), size)
 }
@@ -41,16 +28,12 @@ pub fn change(before: u64, now: u64) -> String {
     format!("{}{}", if now < before { '-' } else { '+' }, size(now.abs_diff(before)))
 }
 
-pub fn grouped(number: u64) -> String {
-    match number {
-        ..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
-    }
-}
-
-/// "1 block", "2,048 blocks".
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+/// In the largest unit of which there are two.
+pub fn duration(seconds: f64) -> String {
+    let units = [(86_400.0, "day"), (3600.0, "hour"), (60.0, "minute")];
+    let (length, unit) =
+        units.into_iter().find(|(length, _)| seconds >= 2.0 * length).unwrap_or((1.0, "second"));
+    count((seconds / length).round().max(1.0) as u64, unit)
 }
 
 /// Keeps the start of `text`, in at most `longest` characters.

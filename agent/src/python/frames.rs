@@ -23,6 +23,7 @@ pub struct Frames<'a> {
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
     python: &'a Interpreter,
+    address: usize,
     code: usize,
     /// Of the running instruction, in bytes.
     offset: usize,
@@ -30,7 +31,7 @@ pub struct Frame<'a> {
 
 impl<'a> Frames<'a> {
     /// # Safety
-    /// `thread` is this thread's state, and the thread runs no Python code during `'a`.
+    /// `thread` is the state of a thread that runs no Python code during `'a`.
     #[inline]
     pub unsafe fn of(python: &'a Interpreter, thread: usize) -> Self {
         // SAFETY: the layout is this interpreter's, and a C frame outlives the calls below it.
@@ -80,7 +81,7 @@ impl<'a> Frames<'a> {
             let code = field::<usize>(frame, layout.frame_code) & !3;
             let Some(inline) = &layout.inline else {
                 let index: i32 = field(frame, layout.frame_instruction);
-                return Some(Frame { python, code, offset: index.max(0) as usize * 2 });
+                return Some(Frame { python, address: frame, code, offset: index.max(0) as usize * 2 });
             };
             let owner: u8 = field(frame, inline.frame_owner);
             if owner > OWNED_BY_FRAME_OBJECT
@@ -92,7 +93,12 @@ impl<'a> Frames<'a> {
             let instruction: usize = field(frame, layout.frame_instruction);
             let offset = instruction.checked_sub(code + inline.code_instructions)?;
             let preamble = field::<i32>(code, inline.code_first_traceable) as usize * 2;
-            (owner == OWNED_BY_GENERATOR || offset >= preamble).then_some(Frame { python, code, offset })
+            (owner == OWNED_BY_GENERATOR || offset >= preamble).then_some(Frame {
+                python,
+                address: frame,
+                code,
+                offset,
+            })
         }
     }
 }
@@ -122,6 +128,11 @@ impl Frame<'_> {
     #[inline]
     pub fn identity(&self) -> (u64, u64) {
         (self.code as u64, u64::from(lifetimes::generation(self.code)) << 32 | self.offset as u64)
+    }
+
+    /// The addresses of the frame and its code, and the instruction's offset.
+    pub fn place(&self) -> (usize, usize, usize) {
+        (self.address, self.code, self.offset)
     }
 
     pub fn path(&self) -> String {

@@ -1,10 +1,19 @@
-//! Where each CPython version keeps what a stack is read from, in a 64-bit build with a GIL.
+//! Where each CPython version keeps what stacks and variables are read from, in a 64-bit build with a GIL.
 //!
 //! `agent/tools/layout.c` prints these numbers from an interpreter's headers.
 
 pub const OBJECT_TYPE: usize = 8;
 pub const TYPE_BASIC_SIZE: usize = 32;
 pub const TYPE_DEALLOC: usize = 48;
+pub const TYPE_NAME: usize = 24;
+pub const TYPE_FLAGS: usize = 168;
+pub const TYPE_TRAVERSE: usize = 184;
+pub const TYPE_DICT: usize = 264;
+pub const TYPE_DESCRIPTOR_GET: usize = 272;
+pub const TYPE_MRO: usize = 344;
+/// These two from 3.11 on.
+pub const FRAME_OBJECT_DATA: usize = 24;
+pub const CODE_VARIABLES: usize = 96;
 pub const OWNED_BY_GENERATOR: u8 = 1;
 /// Frames with a later owner are the interpreter's own.
 pub const OWNED_BY_FRAME_OBJECT: u8 = 2;
@@ -18,6 +27,8 @@ pub struct Layout {
     pub frame_code: usize,
     /// An index in 3.10, then a pointer into the code object.
     pub frame_instruction: usize,
+    pub frame_globals: usize,
+    pub frame_variables: usize,
     pub code_first_line: usize,
     pub code_file: usize,
     pub code_name: usize,
@@ -33,6 +44,7 @@ pub struct InlineFrames {
     pub frame_owner: usize,
     pub code_instructions: usize,
     pub code_first_traceable: usize,
+    pub generator_frame: usize,
 }
 
 const V3_10: Layout = Layout {
@@ -41,6 +53,8 @@ const V3_10: Layout = Layout {
     frame_caller: 24,
     frame_code: 32,
     frame_instruction: 96,
+    frame_globals: 48,
+    frame_variables: 352,
     code_first_line: 40,
     code_file: 104,
     code_name: 112,
@@ -55,21 +69,34 @@ const V3_11: Layout = Layout {
     frame_caller: 48,
     frame_code: 32,
     frame_instruction: 56,
+    frame_globals: 8,
+    frame_variables: 72,
     code_first_line: 72,
     code_file: 112,
     code_name: 120,
     code_line_table: 136,
     code_size: 184,
-    inline: Some(InlineFrames { frame_owner: 69, code_instructions: 184, code_first_traceable: 168 }),
+    inline: Some(InlineFrames {
+        frame_owner: 69,
+        code_instructions: 184,
+        code_first_traceable: 168,
+        generator_frame: 80,
+    }),
 };
 
 const V3_12: Layout = Layout {
     cframe_frame: Some(0),
     frame_caller: 8,
     frame_code: 0,
+    frame_globals: 24,
     code_first_line: 68,
     code_size: 192,
-    inline: Some(InlineFrames { frame_owner: 70, code_instructions: 192, code_first_traceable: 176 }),
+    inline: Some(InlineFrames {
+        frame_owner: 70,
+        code_instructions: 192,
+        code_first_traceable: 176,
+        generator_frame: 72,
+    }),
     ..V3_11
 };
 
@@ -77,13 +104,24 @@ const V3_13: Layout = Layout {
     thread_frame: 72,
     cframe_frame: None,
     code_size: 200,
-    inline: Some(InlineFrames { frame_owner: 70, code_instructions: 200, code_first_traceable: 184 }),
+    inline: Some(InlineFrames {
+        frame_owner: 70,
+        code_instructions: 200,
+        code_first_traceable: 184,
+        generator_frame: 72,
+    }),
     ..V3_12
 };
 
 const V3_14: Layout = Layout {
+    frame_variables: 80,
     code_size: 208,
-    inline: Some(InlineFrames { frame_owner: 74, code_instructions: 208, code_first_traceable: 192 }),
+    inline: Some(InlineFrames {
+        frame_owner: 74,
+        code_instructions: 208,
+        code_first_traceable: 192,
+        generator_frame: 72,
+    }),
     ..V3_13
 };
 

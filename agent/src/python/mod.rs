@@ -1,10 +1,14 @@
-//! Reads Python stacks without the GIL.
+//! Reads the interpreter: stacks without the GIL, and objects with it.
 #![allow(unsafe_code)]
 
+mod builtin;
+mod collector;
 mod frames;
 mod layout;
 mod lifetimes;
 mod lines;
+mod object;
+mod variables;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
@@ -12,8 +16,12 @@ use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
+pub use builtin::{Function, Getter};
+pub use collector::Paused;
 pub use frames::{Frame, Frames};
 use layout::{Layout, TYPE_BASIC_SIZE};
+pub use object::{Arena, Gil, Lasting, Object, Owned};
+pub use variables::{Scope, running};
 
 use crate::symbols::Library;
 
@@ -55,6 +63,10 @@ pub fn attach() -> Result<(), String> {
     unsafe { lifetimes::watch(interpreter.code_type) };
     let _ = INTERPRETER.set(interpreter);
     Ok(())
+}
+
+pub fn is_readable() -> bool {
+    INTERPRETER.get().is_some()
 }
 
 /// It needs no GIL, and is there also in a Python whose stacks cannot be read.

@@ -10,6 +10,7 @@ pub const NOTES: Kind = *b"NOTE";
 pub const EVENTS: Kind = *b"EVNT";
 pub const KEYFRAME: Kind = *b"KEYF";
 pub const SNAPSHOT: Kind = *b"SNAP";
+pub const SCAN: Kind = *b"SCAN";
 
 const HEADER_BYTES: usize = 28;
 const CHECKED_HEADER_BYTES: usize = 24;

@@ -2,9 +2,11 @@
 
 use std::io::{Read, Seek, SeekFrom};
 
+use serde::de::DeserializeOwned;
+
 use super::chunk::{self, Chunk};
 use super::{Error, MAGIC, VERSION, events, keyframe};
-use crate::{Event, Keyframe, Mark, MarkKind, Note, Position, Snapshot};
+use crate::{Event, Keyframe, Mark, MarkKind, Note, Position, Scan, Snapshot};
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -18,6 +20,7 @@ pub struct Reader<R> {
     events: Vec<Entry>,
     keyframes: Vec<Entry>,
     snapshots: Vec<Entry>,
+    scans: Vec<Entry>,
     end: Position,
     damage: Option<Error>,
 }
@@ -37,6 +40,7 @@ impl<R: Read + Seek> Reader<R> {
             events: Vec::new(),
             keyframes: Vec::new(),
             snapshots: Vec::new(),
+            scans: Vec::new(),
             end: 0,
             damage: None,
         };
@@ -68,6 +72,7 @@ impl<R: Read + Seek> Reader<R> {
                 }
                 chunk::KEYFRAME => self.keyframes.push(entry),
                 chunk::SNAPSHOT => self.snapshots.push(entry),
+                chunk::SCAN => self.scans.push(entry),
                 _ => {}
             }
             marks_before += notes[known_notes..].iter().filter(|note| matches!(note, Note::Mark(_))).count();
@@ -102,11 +107,26 @@ impl<R: Read + Seek> Reader<R> {
         for index in from..self.snapshots.partition_point(|entry| place(entry) <= wanted) {
             let snapshot: Snapshot =
                 self.chunk(self.snapshots[index])?.decode(|content| serde_json::from_slice(content).ok())?;
-            if snapshot.mark.is_none_or(|kind| kind == mark.kind) {
+            if snapshot.mark == Some(mark.kind) {
                 return Ok(Some(snapshot));
             }
         }
         Ok(None)
+    }
+
+    pub fn snapshots(&mut self) -> Result<Vec<(Position, Snapshot)>, Error> {
+        self.parse_all(self.snapshots.clone())
+    }
+
+    pub fn scans(&mut self) -> Result<Vec<(Position, Scan)>, Error> {
+        self.parse_all(self.scans.clone())
+    }
+
+    fn parse_all<T: DeserializeOwned>(&mut self, entries: Vec<Entry>) -> Result<Vec<(Position, T)>, Error> {
+        let parse = |entry: Entry| {
+            Ok((entry.position, self.chunk(entry)?.decode(|content| serde_json::from_slice(content).ok())?))
+        };
+        entries.into_iter().map(parse).collect()
     }
 
     /// Visits the events from `from`, which is a keyframe's position, up to `to`.

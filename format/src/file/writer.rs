@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::mem;
 
 use super::{MAGIC, VERSION, chunk, events, keyframe};
-use crate::{Event, Keyframe, Note, Position, Snapshot};
+use crate::{Event, Keyframe, Note, Position, Scan, Snapshot};
 
 const EVENTS_PER_CHUNK: u32 = 1 << 16;
 const NOTE_BYTES_PER_CHUNK: usize = 1 << 20;
@@ -42,6 +42,10 @@ impl<W: Write> Writer<W> {
 
     pub fn snapshot(&mut self, snapshot: &Snapshot) -> io::Result<()> {
         self.chunk_here(chunk::SNAPSHOT, &serde_json::to_vec(snapshot)?)
+    }
+
+    pub fn scan(&mut self, scan: &Scan) -> io::Result<()> {
+        self.chunk_here(chunk::SCAN, &serde_json::to_vec(scan)?)
     }
 
     fn chunk_here(&mut self, kind: chunk::Kind, content: &[u8]) -> io::Result<()> {

@@ -24,6 +24,11 @@ class Agent:
         self.offset: Callable[[], int] = function("offset", ctypes.c_uint64)
         self.used_devices: Callable[[], int] = function("used_devices", ctypes.c_uint64)
         self.release_cupti: Callable[[], None] = function("release_cupti")
+        self.start_looking: Callable[[dict[str, object], bool], bool] = function(
+            "start_looking", ctypes.c_bool, ctypes.py_object, ctypes.c_bool
+        )
+        self.scan_now: Callable[[], None] = function("scan_now")
+        self.begin_phase: Callable[[], None] = function("begin_phase")
         self.python_ending: Callable[[], None] = function("python_ending")
         self._send = function("send", None, ctypes.c_char_p, ctypes.c_bool)
         self._encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode

@@ -22,5 +22,13 @@ def packages() -> list[dict[str, str]]:
 def rank(torch: ModuleType) -> int | None:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return int(torch.distributed.get_rank())
-    value = os.environ.get("RANK", "")
+    return number_in("RANK")
+
+
+def local_rank() -> int | None:
+    return number_in("LOCAL_RANK")
+
+
+def number_in(variable: str) -> int | None:
+    value = os.environ.get(variable, "")
     return int(value) if value.isdecimal() else None

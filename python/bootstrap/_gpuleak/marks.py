@@ -8,7 +8,7 @@ from collections import defaultdict
 from types import ModuleType
 from typing import Any, Callable
 
-from . import allocator, identity
+from . import allocator, holders, identity
 from .agent import Agent
 from .budget import Budget
 from .interrupts import came_from_signal_handler
@@ -16,6 +16,8 @@ from .wrapping import Finish, never_compile
 
 # However slow they are, this many snapshots of each kind are taken.
 FIRST_SNAPSHOTS = 4
+# After these marks the job does something new, so holder scans come close together again.
+PHASES = ("fabric", "resume", "load")
 
 
 def do_nothing(*_: object) -> None:
@@ -26,7 +28,7 @@ class Marker:
     def __init__(self, agent: Agent, torch: ModuleType) -> None:
         self.agent = agent
         self.torch = torch
-        self.snapshots: dict[str, Budget] = defaultdict(
+        self.snapshots: dict[str | None, Budget] = defaultdict(
             lambda: Budget(share=0.005, allowance_s=0.25, at_least=FIRST_SNAPSHOTS)
         )
         self.failures: set[str] = set()
@@ -70,6 +72,8 @@ class Marker:
         self.describe()
         if self.backend == "native":
             self.torch._C._cuda_attach_out_of_memory_observer(self.safely(self.on_out_of_memory))
+            kit = holders.kit(self.torch, self.safely(self.send_segments, None))
+            self.agent.start_looking(kit, holders.ENABLED)
 
     def describe(self) -> None:
         packages, rank = described = identity.packages(), identity.rank(self.torch)
@@ -79,10 +83,14 @@ class Marker:
                 self.agent.state("package", package)
             if rank is not None:
                 self.agent.state("rank", rank)
+            if (local_rank := identity.local_rank()) is not None:
+                self.agent.state("local_rank", local_rank)
 
     def on_out_of_memory(self, *_: int) -> None:
         """The agent has made the mark. This runs before the exception frees anything."""
         self.send_segments("oom")
+        self.agent.scan_now()
+        self.agent.begin_phase()
 
     def mark(self, kind: str) -> None:
         self.marks += 1
@@ -94,6 +102,8 @@ class Marker:
         self.agent.send(
             {"mark": {"kind": kind, "since": since, "counters": self.counters()}}, with_stack=True
         )
+        if kind in PHASES:
+            self.agent.begin_phase()
 
     def mark_on_success(self, kind: str) -> Finish:
         def finish(succeeded: bool) -> None:
@@ -125,7 +135,7 @@ class Marker:
         devices = range(used.bit_length())
         return [(device, allocator.counters(self.torch, device)) for device in devices if used >> device & 1]
 
-    def send_segments(self, kind: str) -> None:
+    def send_segments(self, kind: str | None) -> None:
         if self.backend == "native" and self.snapshots[kind].has_room():
             with self.snapshots[kind].spending():
                 since = self.agent.offset()
@@ -137,10 +147,12 @@ class Marker:
             self.safely(self.mark_exit)()
         finally:
             self.agent.python_ending()
+            holders.exit_entries.clear()
 
     def mark_exit(self) -> None:
         if self.backend and not self.ended:
             self.ended = True
             if self.made_fabric:
                 self.mark("fabric")
+            self.agent.scan_now()
             self.mark("exit")

@@ -1,0 +1,99 @@
+//! The allocator hook's part: it counts, and asks for a look when one is due. It never waits for one.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use gpuleak_format::Device;
+
+use crate::backward;
+
+/// Less cached memory than this is not worth a look at the segments.
+const NOTABLE_CACHE: u64 = 16 << 20;
+
+/// A device's are written under its allocator's lock, so they need no atomic addition.
+#[repr(align(64))]
+struct Counters {
+    allocations: AtomicU64,
+    frees: AtomicU64,
+    live: AtomicU64,
+    /// The count of allocations from which the schedule runs, and that at which a scan is due.
+    origin: AtomicU64,
+    scan_at: AtomicU64,
+    /// A reserve beyond this, most of it not live, makes a look at the segments due.
+    segments_at: AtomicU64,
+}
+
+static DEVICES: [Counters; 64] = [const {
+    Counters {
+        allocations: AtomicU64::new(0),
+        frees: AtomicU64::new(0),
+        live: AtomicU64::new(0),
+        origin: AtomicU64::new(0),
+        scan_at: AtomicU64::new(u64::MAX),
+        segments_at: AtomicU64::new(0),
+    }
+}; 64];
+
+static WANTS_SCAN: AtomicBool = AtomicBool::new(false);
+static WANTS_SEGMENTS: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub fn count(device: Device, size: i64, live: u64, reserved: u64) {
+    let Some(counters) = DEVICES.get(usize::from(device)) else { return };
+    counters.live.store(live, Relaxed);
+    let counter = if size > 0 { &counters.allocations } else { &counters.frees };
+    let count = counter.load(Relaxed) + 1;
+    counter.store(count, Relaxed);
+    if size > 0 {
+        let scan = count >= counters.scan_at.load(Relaxed);
+        let segments = reserved > counters.segments_at.load(Relaxed)
+            && reserved.saturating_sub(live) >= live.max(NOTABLE_CACHE);
+        if scan || segments {
+            ring(counters, scan, segments.then_some(reserved));
+        }
+    }
+}
+
+#[cold]
+fn ring(counters: &Counters, scan: bool, reserved: Option<u64>) {
+    // The look stays due until the pass is over.
+    if backward::is_running() {
+        return;
+    }
+    WANTS_SCAN.fetch_or(scan, Relaxed);
+    if let Some(reserved) = reserved {
+        WANTS_SEGMENTS.store(true, Relaxed);
+        counters.segments_at.store(reserved + reserved / 16, Relaxed);
+    }
+    super::summons::summon();
+}
+
+pub fn take_wish_for_scan() -> bool {
+    WANTS_SCAN.swap(false, Relaxed)
+}
+
+pub fn take_wish_for_segments() -> bool {
+    WANTS_SEGMENTS.swap(false, Relaxed)
+}
+
+/// Blocks and bytes, on all devices.
+pub fn live() -> (u64, u64) {
+    DEVICES.iter().fold((0, 0), |(blocks, bytes), device| {
+        let alive = device.allocations.load(Relaxed).saturating_sub(device.frees.load(Relaxed));
+        (blocks + alive, bytes + device.live.load(Relaxed))
+    })
+}
+
+/// `gap` turns the number of allocations since the schedule began into the number to wait for.
+pub fn set(gap: impl Fn(u64) -> u64) {
+    for device in &DEVICES {
+        let count = device.allocations.load(Relaxed);
+        let gap = gap(count.saturating_sub(device.origin.load(Relaxed)));
+        device.scan_at.store(count.saturating_add(gap), Relaxed);
+    }
+}
+
+/// A new phase of the job has begun, so scans come close together again.
+pub fn restart() {
+    DEVICES.iter().for_each(|device| device.origin.store(device.allocations.load(Relaxed), Relaxed));
+}

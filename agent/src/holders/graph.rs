@@ -1,0 +1,209 @@
+//! The objects that a scan visits, and who refers to whom.
+
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use super::kinds::{Kind, Kinds};
+use super::roots::Roots;
+use super::tensors::{Link, Memory, Tensors};
+use crate::python::{Arena, Object};
+
+/// Each costs about 80 bytes while the scan runs.
+const MOST_NODES: usize = 3_000_000;
+const VISITS_PER_CLOCK_READING: u32 = 4096;
+
+pub type NodeId = u32;
+
+pub struct Node<'a> {
+    pub object: Object<'a>,
+    pub kind: Kind,
+    /// How many of its references the scan has found or made.
+    pub known_references: u32,
+    pub is_linked_natively: bool,
+    first_edge: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Edge {
+    pub to: NodeId,
+    /// `None` for a reference that the collector sees.
+    pub link: Option<Link>,
+}
+
+/// A tensor or a storage on a GPU.
+pub struct Leaf {
+    pub node: NodeId,
+    pub address: u64,
+}
+
+#[derive(Default)]
+pub struct Graph<'a> {
+    pub nodes: Vec<Node<'a>>,
+    pub leaves: Vec<Leaf>,
+    /// The node of each of the roots' starts, if it has one.
+    pub starts: Vec<Option<NodeId>>,
+    pub opaque_tensors: u64,
+    pub cut_short: bool,
+    edges: Vec<Edge>,
+    /// The nodes before this one have their edges.
+    expanded: usize,
+}
+
+impl Graph<'_> {
+    pub fn edges_of(&self, node: NodeId) -> &[Edge] {
+        let first = |index: usize| {
+            if index < self.expanded { self.nodes[index].first_edge as usize } else { self.edges.len() }
+        };
+        &self.edges[first(node as usize)..first(node as usize + 1)]
+    }
+
+    /// Whether something that the scan did not see refers to it.
+    pub fn has_hidden_holder(&self, node: NodeId) -> bool {
+        let Node { object, kind, known_references, is_linked_natively, .. } = self.nodes[node as usize];
+        // PyTorch keeps one reference to an object whose C++ half is in use.
+        let own = u32::from(is_linked_natively);
+        object.reference_count() > known_references + own
+            && !(is_linked_natively && kind == Kind::AutogradNode)
+    }
+}
+
+pub struct Explorer<'a, 'b> {
+    pub graph: Graph<'a>,
+    pub roots: &'b Roots<'a>,
+    pub kinds: &'b mut Kinds<'a>,
+    pub tensors: &'b mut Tensors<'a>,
+    pub arena: &'a Arena,
+    pub ids: FxHashMap<usize, NodeId>,
+    pub deadline: Instant,
+    pub visits: u32,
+    /// A list of every object that the collector tracks, for a full scan.
+    pub everything: Option<Object<'a>>,
+    /// They change without the GIL while a backward pass runs.
+    pub skips_graphs: bool,
+    pub skips_gradients: bool,
+}
+
+impl<'a> Explorer<'a, '_> {
+    pub fn explore(mut self) -> Graph<'a> {
+        self.ids.reserve(self.everything.map_or(0, Object::length).min(MOST_NODES));
+        for start in &self.roots.starts {
+            let node = self.refer_to(start.value, start.counted);
+            self.graph.starts.push(node);
+        }
+        // What has a name comes first, in case time runs out.
+        let mut whole = self.expand_all();
+        for object in self.everything.into_iter().flat_map(Object::items) {
+            match self.ids.get(&object.address()) {
+                Some(&node) => self.graph.nodes[node as usize].known_references += 1,
+                None if whole => {
+                    self.refer_to(object, true);
+                    whole = self.has_room();
+                }
+                None => {}
+            }
+        }
+        self.graph.cut_short = !(whole && self.expand_all()) || self.skips_graphs;
+        self.graph
+    }
+
+    #[inline]
+    fn has_room(&mut self) -> bool {
+        self.visits += 1;
+        self.graph.nodes.len() < MOST_NODES
+            && (!self.visits.is_multiple_of(VISITS_PER_CLOCK_READING) || Instant::now() < self.deadline)
+    }
+
+    #[inline]
+    fn refer_to(&mut self, object: Object<'a>, counted: bool) -> Option<NodeId> {
+        if !object.is_container() {
+            return None;
+        }
+        let id = match self.ids.get(&object.address()) {
+            Some(&id) => id,
+            None => self.add(object)?,
+        };
+        self.graph.nodes[id as usize].known_references += u32::from(counted);
+        Some(id)
+    }
+
+    fn add(&mut self, object: Object<'a>) -> Option<NodeId> {
+        let kind = self.kinds.of(object);
+        if kind == Kind::Module
+            || self.roots.closed.contains(&object.address())
+            || self.is_out_of_scope(object)
+        {
+            return None;
+        }
+        let id = self.graph.nodes.len() as NodeId;
+        self.graph.nodes.push(Node {
+            object,
+            kind,
+            known_references: 0,
+            is_linked_natively: false,
+            first_edge: 0,
+        });
+        self.ids.insert(object.address(), id);
+        Some(id)
+    }
+
+    /// A quick scan leaves out libraries' classes, which lead to most of the process.
+    fn is_out_of_scope(&self, object: Object<'a>) -> bool {
+        self.everything.is_none() && object.is_class() && {
+            let module = object.class_dict().and_then(|dict| dict.entry(c"__module__")?.text());
+            module.is_none_or(|module| !self.roots.user_modules.contains(module))
+        }
+    }
+
+    fn expand_all(&mut self) -> bool {
+        while self.graph.expanded < self.graph.nodes.len() {
+            if !self.expand_next() {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn expand_next(&mut self) -> bool {
+        let id = self.graph.expanded;
+        self.graph.expanded += 1;
+        self.graph.nodes[id].first_edge = self.graph.edges.len() as u32;
+        let Node { object, kind, .. } = self.graph.nodes[id];
+        let whole = object.traverse(|child| {
+            let to = self.refer_to(child, true);
+            self.graph.edges.extend(to.map(|to| Edge { to, link: None }));
+            self.has_room()
+        });
+        whole && (!kind.belongs_to_torch() || self.expand_natively(id as NodeId, object, kind))
+    }
+
+    fn expand_natively(&mut self, node: NodeId, object: Object<'a>, kind: Kind) -> bool {
+        let mut links = Vec::new();
+        let memory = match kind {
+            Kind::Storage => {
+                self.tensors.storage(object).map_or(Memory::Elsewhere, |(address, _)| Memory::Cuda(address))
+            }
+            Kind::AutogradNode => {
+                if !self.skips_graphs {
+                    self.tensors.links_of_node(object, &mut links);
+                }
+                Memory::Elsewhere
+            }
+            _ => {
+                self.tensors.links_of_tensor(object, !self.skips_graphs, !self.skips_gradients, &mut links);
+                self.tensors.memory(object)
+            }
+        };
+        match memory {
+            Memory::Cuda(address) => self.graph.leaves.push(Leaf { node, address }),
+            Memory::Opaque => self.graph.opaque_tensors += 1,
+            Memory::Elsewhere => {}
+        }
+        for (link, target) in links {
+            let Some(to) = self.refer_to(self.arena.keep(target), true) else { continue };
+            self.graph.nodes[to as usize].is_linked_natively = true;
+            self.graph.edges.push(Edge { to, link: Some(link) });
+        }
+        Instant::now() < self.deadline
+    }
+}

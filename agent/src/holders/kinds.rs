@@ -1,0 +1,120 @@
+//! Sorts objects by their types, and code by whose it is.
+
+use std::ffi::CStr;
+
+use rustc_hash::FxHashMap;
+
+use crate::python::Object;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Tensor,
+    Parameter,
+    /// A subclass with a `__torch_dispatch__`, of which nothing can be asked without running it.
+    WrapperTensor,
+    Storage,
+    AutogradNode,
+    Network,
+    Optimizer,
+    Trainer,
+    CudaGraph,
+    Module,
+    Traceback,
+    Frame,
+    ThreadLocal,
+    Deque,
+    Other,
+}
+
+impl Kind {
+    /// It has a C++ half, which can keep it alive.
+    pub fn belongs_to_torch(self) -> bool {
+        matches!(self, Self::Tensor | Self::Parameter | Self::Storage | Self::AutogradNode)
+    }
+}
+
+/// By their names in the kit, which `python/bootstrap/_gpuleak/holders.py` fills. The first match counts.
+const BASES: [(&CStr, Kind); 12] = [
+    (c"Parameter", Kind::Parameter),
+    (c"TensorBase", Kind::Tensor),
+    (c"StorageBase", Kind::Storage),
+    (c"FunctionBase", Kind::AutogradNode),
+    (c"Network", Kind::Network),
+    (c"Optimizer", Kind::Optimizer),
+    (c"CUDAGraph", Kind::CudaGraph),
+    (c"Module", Kind::Module),
+    (c"Traceback", Kind::Traceback),
+    (c"Frame", Kind::Frame),
+    (c"ThreadLocal", Kind::ThreadLocal),
+    (c"Deque", Kind::Deque),
+];
+
+pub struct Kinds<'a> {
+    kit: Object<'a>,
+    bases: Vec<(Object<'a>, Kind)>,
+    by_class: FxHashMap<usize, Kind>,
+    not_users: Vec<&'a str>,
+}
+
+impl<'a> Kinds<'a> {
+    pub fn new(kit: Object<'a>) -> Option<Self> {
+        Some(Self {
+            kit,
+            bases: BASES.iter().filter_map(|&(name, kind)| Some((kit.entry(name)?, kind))).collect(),
+            by_class: FxHashMap::default(),
+            not_users: kit.entry(c"not_users")?.items().filter_map(Object::text).collect(),
+        })
+    }
+
+    #[inline]
+    pub fn of(&mut self, object: Object<'a>) -> Kind {
+        let class = object.class();
+        if let Some(&kind) = self.by_class.get(&class.address()) {
+            return kind;
+        }
+        let kind = self.classify(class);
+        self.by_class.insert(class.address(), kind);
+        kind
+    }
+
+    fn classify(&self, class: Object<'a>) -> Kind {
+        let found = self.bases.iter().find(|(base, _)| class.lineage().any(|ancestor| ancestor == *base));
+        match found.map(|(_, kind)| *kind) {
+            Some(Kind::Tensor | Kind::Parameter) if self.dispatches(class) => Kind::WrapperTensor,
+            Some(kind) => kind,
+            None if class.lineage().any(is_lightning_trainer) => Kind::Trainer,
+            None if class.class_dict().is_some_and(|dict| dict.entry(c"next_functions").is_some())
+                && class.class_dict().is_some_and(|dict| dict.entry(c"_register_hook_dict").is_some()) =>
+            {
+                Kind::AutogradNode
+            }
+            None => Kind::Other,
+        }
+    }
+
+    fn dispatches(&self, class: Object<'a>) -> bool {
+        let method = class.lineage().find_map(|base| base.class_dict()?.entry(c"__torch_dispatch__"));
+        method.is_some_and(|method| Some(method) != self.kit.entry(c"no_dispatch"))
+    }
+
+    /// The same line as the collector draws for sites, from a file's name alone.
+    pub fn is_users_file(&self, path: &str) -> bool {
+        let is_typed_in = ["<string>", "<stdin", "<python-input-", "<ipython-input-"];
+        if path.starts_with('<') {
+            return is_typed_in.iter().any(|start| path.starts_with(start));
+        }
+        let is_installed = ["/site-packages/", "/dist-packages/", "/torchinductor_"];
+        !is_installed.iter().any(|part| path.contains(part))
+            && !self.not_users.iter().any(|folder| path.starts_with(folder))
+    }
+}
+
+fn is_lightning_trainer(class: Object) -> bool {
+    let module = class.class_dict().and_then(|dict| dict.entry(c"__module__")?.text());
+    matches!(module, Some("lightning.pytorch.trainer.trainer" | "pytorch_lightning.trainer.trainer"))
+}
+
+/// "running" or "finished", for example.
+pub fn trainer_status<'a>(trainer: Object<'a>) -> Option<&'a str> {
+    trainer.namespace()?.entry(c"state")?.namespace()?.entry(c"status")?.text()
+}

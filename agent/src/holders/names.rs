@@ -1,0 +1,198 @@
+//! Finds out what an object calls the objects that it refers to.
+
+use gpuleak_format::{Role, Step};
+use rustc_hash::FxHashMap;
+
+use super::kinds::Kind;
+use crate::python::{Getter, Object, Scope};
+
+/// With more keys than this that lead to tensors, a dict is a collection rather than a record.
+const MOST_KEYS: usize = 3;
+const LONGEST_RECORD: usize = 4;
+const LONGEST_NAME: usize = 60;
+
+/// How a container that is only plumbing shows in a path.
+#[derive(Clone, Copy, Default)]
+pub enum Guise<'a> {
+    #[default]
+    Plain,
+    /// Its keys are the attributes of an object of this kind.
+    Attributes(Kind),
+    /// It has a namespace for each thread.
+    PerThread,
+    /// The cells of a closure, with this tuple of names.
+    Cells(Object<'a>),
+}
+
+#[derive(Clone, Default)]
+pub struct Naming<'a> {
+    /// `None` if the reference does not show.
+    pub step: Option<Step>,
+    pub guise: Guise<'a>,
+    pub role: Option<Role>,
+    /// The key or attribute, also where the step merges it with others.
+    pub name: Option<&'a str>,
+}
+
+impl<'a> Naming<'a> {
+    fn step(step: Step) -> Self {
+        Self { step: Some(step), ..Self::default() }
+    }
+
+    fn plumbing(guise: Guise<'a>) -> Self {
+        Self { guise, ..Self::default() }
+    }
+
+    fn attribute(name: &'a str) -> Self {
+        Self { name: Some(name), ..Self::step(Step::Attribute(shortened(name))) }
+    }
+}
+
+fn shortened(name: &str) -> String {
+    name.chars().take(LONGEST_NAME).collect()
+}
+
+/// The children that are still to be named, by address. The first name that one is offered stands.
+struct Wanted<'a>(FxHashMap<usize, Option<Naming<'a>>>);
+
+impl<'a> Wanted<'a> {
+    fn offer(&mut self, address: usize, naming: impl FnOnce() -> Naming<'a>) {
+        if let Some(slot @ None) = self.0.get_mut(&address) {
+            *slot = Some(naming());
+        }
+    }
+
+    fn is_met(&self) -> bool {
+        self.0.values().all(Option::is_some)
+    }
+}
+
+#[derive(Default)]
+pub struct Names<'a> {
+    slots_by_class: FxHashMap<usize, Vec<(&'a str, Getter<'a>)>>,
+}
+
+impl<'a> Names<'a> {
+    /// A naming for each of `children`.
+    pub fn of(
+        &mut self,
+        parent: Object<'a>,
+        kind: Kind,
+        guise: Guise<'a>,
+        children: &[Object<'a>],
+    ) -> Vec<Naming<'a>> {
+        let mut wanted = Wanted(children.iter().map(|child| (child.address(), None)).collect());
+        wanted.offer(parent.class().address(), || Naming::attribute("__class__"));
+        name_contents(parent, guise, &mut wanted);
+        if !wanted.is_met() {
+            self.name_attributes(parent, kind, &mut wanted);
+        }
+        let naming = |child: &Object<'a>| wanted.0.get(&child.address()).cloned().flatten();
+        children.iter().map(|child| naming(child).unwrap_or_else(|| unnamed(parent, kind, *child))).collect()
+    }
+
+    fn name_attributes(&mut self, parent: Object<'a>, kind: Kind, wanted: &mut Wanted<'a>) {
+        if let Some(scope) = Scope::inside(parent) {
+            for (name, address) in scope.addresses() {
+                wanted.offer(address, || {
+                    Naming::step(Step::Local { function: scope.function().into(), name: name.into() })
+                });
+            }
+        }
+        if matches!(kind, Kind::Frame | Kind::Traceback | Kind::ThreadLocal) {
+            return;
+        }
+        if parent.class_name() == "function" {
+            let names = parent.peek(c"__code__").and_then(|code| Scope::free_variables(code));
+            if let Some((cells, names)) = parent.peek(c"__closure__").zip(names) {
+                wanted.offer(cells.address(), || Naming::plumbing(Guise::Cells(names)));
+            }
+            for name in [c"__defaults__", c"__kwdefaults__"] {
+                let Some((value, name)) = parent.peek(name).zip(name.to_str().ok()) else { continue };
+                wanted.offer(value.address(), || Naming::attribute(name));
+            }
+        }
+        let class = parent.class();
+        for (name, slot) in self.slots_by_class.entry(class.address()).or_insert_with(|| slots(class)) {
+            slot.peek(parent)
+                .into_iter()
+                .for_each(|value| wanted.offer(value.address(), || Naming::attribute(name)));
+        }
+        // Asking can make the dict, so it comes last. From 3.11 on, its values may be the children.
+        if let Some(namespace) = (!wanted.is_met()).then(|| parent.namespace()).flatten() {
+            wanted.offer(namespace.address(), || Naming::plumbing(Guise::Attributes(kind)));
+            name_contents(namespace, Guise::Attributes(kind), wanted);
+        }
+    }
+}
+
+fn slots<'a>(class: Object<'a>) -> Vec<(&'a str, Getter<'a>)> {
+    let entries = class.lineage().filter_map(Object::class_dict).flat_map(Object::entries);
+    let slots = entries.filter_map(|(name, descriptor)| name.text().zip(Getter::slot(descriptor)));
+    slots.filter(|(name, _)| *name != "__dict__").collect()
+}
+
+fn name_contents<'a>(parent: Object<'a>, guise: Guise<'a>, wanted: &mut Wanted<'a>) {
+    let is_record = wanted.0.len() <= MOST_KEYS;
+    let has_fields = parent.is_tuple() && parent.length() <= LONGEST_RECORD;
+    for (index, item) in parent.items().enumerate() {
+        wanted.offer(item.address(), || match guise {
+            Guise::Cells(names) => {
+                let name = names.items().nth(names.length() - parent.length().min(names.length()) + index);
+                Naming::step(Step::Closure(name.and_then(Object::text).unwrap_or("?").into()))
+            }
+            _ => Naming::step(if has_fields { Step::Index(index) } else { Step::Item }),
+        });
+    }
+    let entries = parent.is_dict().then(|| parent.entries());
+    let is_record = is_record && !has_numbered_keys(parent);
+    for (key, value) in entries.into_iter().flatten() {
+        wanted.offer(value.address(), || match (guise, key.text()) {
+            (Guise::PerThread, _) => Naming::plumbing(Guise::Attributes(Kind::Other)),
+            (Guise::Attributes(kind), Some(name)) => member(kind, name),
+            (_, Some(name)) if is_record => {
+                Naming { name: Some(name), ..Naming::step(Step::Key(shortened(name))) }
+            }
+            (_, name) => Naming { name, ..Naming::step(Step::Item) },
+        });
+        wanted.offer(key.address(), || Naming::step(Step::AsKey));
+    }
+}
+
+/// As in `request-1`, `request-2`.
+fn has_numbered_keys(dict: Object) -> bool {
+    let mut keys = dict.entries().filter_map(|(key, _)| key.text());
+    let stem = |key: &str| key.replace(|character: char| character.is_ascii_digit(), "");
+    keys.next().zip(keys.next()).is_some_and(|(first, second)| stem(first) == stem(second))
+}
+
+fn member(owner: Kind, name: &str) -> Naming<'_> {
+    let members = Naming::plumbing(Guise::Attributes(Kind::Other));
+    match (owner, name) {
+        (Kind::Network, "_modules" | "_parameters") => members,
+        (Kind::Network, "_buffers") => Naming { role: Some(Role::Buffer), ..members },
+        (Kind::Optimizer, "state") => Naming { role: Some(Role::OptimizerState), ..Naming::attribute(name) },
+        _ if name.starts_with(|first: char| first.is_ascii_digit()) => {
+            Naming { name: Some(name), ..Naming::step(Step::Item) }
+        }
+        _ => Naming::attribute(name),
+    }
+}
+
+/// For a reference that is no item, variable or attribute.
+fn unnamed<'a>(parent: Object<'a>, kind: Kind, child: Object<'a>) -> Naming<'a> {
+    let is_plumbing = |object: Object| matches!(object.class_name().as_str(), "cell" | "frame");
+    let descends_from =
+        |names: &[&str]| parent.class().lineage().any(|base| names.contains(&base.name().as_str()));
+    match (kind, child.class_name().as_str()) {
+        (Kind::Frame | Kind::Traceback, _) => Naming::default(),
+        (Kind::ThreadLocal, _) => Naming::plumbing(Guise::PerThread),
+        (_, "traceback") => Naming::attribute("__traceback__"),
+        (_, "frame") => Naming::default(),
+        _ if is_plumbing(parent) => Naming::default(),
+        _ if descends_from(&["deque", "set", "frozenset"]) => Naming::step(Step::Item),
+        _ if descends_from(&["BaseException"]) && child.is_tuple() => Naming::attribute("args"),
+        _ if descends_from(&["BaseException"]) => Naming::attribute("__context__"),
+        _ => Naming::step(Step::Inside(parent.class_name())),
+    }
+}

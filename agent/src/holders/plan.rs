@@ -1,0 +1,136 @@
+//! Decides how often to scan and how far, so that scans take at most 2% of a minute.
+
+use std::time::{Duration, Instant};
+
+use gpuleak_format::{NextUse, Root, Scan};
+
+/// Seconds at the start, and a share of the time since.
+const QUICK: (f64, f64) = (0.15, 0.002);
+const FULL: (f64, f64) = (0.35, 0.002);
+/// For the scans after a failed allocation, and for that at the exit.
+const FINAL: (f64, f64) = (0.25, 0.001);
+const LONGEST_SCAN: Duration = Duration::from_secs(2);
+/// With less time than this, a scan would see nothing.
+const SHORTEST_SCAN: Duration = Duration::from_millis(10);
+
+/// The number of allocations grows by a factor between these from one scan to the next.
+const SPACING: (f64, f64) = (1.25, 4.0);
+/// The quick budget should last for this many doublings.
+const DOUBLINGS: f64 = 16.0;
+
+/// cuBLAS's workspaces and a few temporaries have no path in any job.
+const USUAL: Mystery = Mystery { blocks: 3, bytes: 12 << 20, unused_bytes: 1 << 19 };
+
+struct Budget {
+    terms: (f64, f64),
+    spent: Duration,
+    last: Duration,
+}
+
+impl Budget {
+    fn new(terms: (f64, f64)) -> Self {
+        Self { terms, spent: Duration::ZERO, last: SHORTEST_SCAN }
+    }
+
+    /// The time for the next scan, if that is enough for one like the last.
+    fn room(&self, age: Duration) -> Option<Duration> {
+        let earned = Duration::from_secs_f64(self.terms.0) + age.mul_f64(self.terms.1);
+        Some(earned.saturating_sub(self.spent).min(LONGEST_SCAN)).filter(|&room| room >= self.last)
+    }
+
+    fn spend(&mut self, time: Duration) {
+        (self.spent, self.last) = (self.spent + time, time.clamp(SHORTEST_SCAN, LONGEST_SCAN));
+    }
+}
+
+/// What a quick scan leaves for a full one to explain or confirm.
+#[derive(Clone, Copy)]
+pub struct Mystery {
+    blocks: u64,
+    bytes: u64,
+    unused_bytes: u64,
+}
+
+impl Mystery {
+    /// The bytes are a guess, from the largest tensor of each holder.
+    pub fn after(scan: &Scan, live_blocks: u64, live_bytes: u64) -> Self {
+        let mut left = Self { blocks: live_blocks, bytes: live_bytes, unused_bytes: 0 };
+        for holder in &scan.holders {
+            let blocks = holder.addresses.len() as u64;
+            let bytes = holder.tensor_bytes.saturating_mul(blocks);
+            (left.blocks, left.bytes) =
+                (left.blocks.saturating_sub(blocks), left.bytes.saturating_sub(bytes));
+            let is_replaced = matches!(
+                holder.root,
+                Root::Local { next_use: Some(NextUse::Replaced), .. }
+                    | Root::Global { next_use: Some(NextUse::Replaced), .. }
+            );
+            if holder.traits.unused.is_some() && !is_replaced {
+                left.unused_bytes = left.unused_bytes.saturating_add(bytes);
+            }
+        }
+        left
+    }
+
+    fn doubles(self, known: Self) -> bool {
+        self.blocks / 2 > known.blocks
+            || self.bytes / 2 > known.bytes
+            || self.unused_bytes / 2 > known.unused_bytes
+    }
+}
+
+pub struct Plan {
+    began: Instant,
+    quick: Budget,
+    full: Budget,
+    last: Budget,
+    last_quick: Duration,
+    /// At the last full scan.
+    known: Mystery,
+}
+
+impl Plan {
+    pub fn new() -> Self {
+        let [quick, full, last] = [QUICK, FULL, FINAL].map(Budget::new);
+        Self { began: Instant::now(), quick, full, last, last_quick: Duration::ZERO, known: USUAL }
+    }
+
+    fn budget(&mut self, full: bool, is_final: bool) -> &mut Budget {
+        match (is_final, full) {
+            (true, _) => &mut self.last,
+            (false, true) => &mut self.full,
+            (false, false) => &mut self.quick,
+        }
+    }
+
+    pub fn room(&mut self, full: bool, is_final: bool) -> Option<Duration> {
+        let age = self.began.elapsed();
+        self.budget(full, is_final).room(age)
+    }
+
+    pub fn spend(&mut self, full: bool, is_final: bool, time: Duration) {
+        self.budget(full, is_final).spend(time);
+        if !full {
+            self.last_quick = time;
+        }
+    }
+
+    pub fn wants_full_scan(&self, mystery: Mystery, is_final: bool) -> bool {
+        mystery.doubles(if is_final { USUAL } else { self.known })
+    }
+
+    pub fn note_full_scan(&mut self, mystery: Mystery) {
+        self.known = Mystery {
+            blocks: mystery.blocks.max(self.known.blocks),
+            bytes: mystery.bytes.max(self.known.bytes),
+            unused_bytes: mystery.unused_bytes.max(self.known.unused_bytes),
+        };
+    }
+
+    /// How many more allocations to wait for, after `so_far`.
+    pub fn gap(&self, so_far: u64) -> u64 {
+        let spacing =
+            (self.last_quick.as_secs_f64() * DOUBLINGS / QUICK.0).exp2().clamp(SPACING.0, SPACING.1);
+        ((so_far as f64 * (spacing - 1.0)) as u64).max(4)
+    }
+}

@@ -1,0 +1,213 @@
+//! Where paths start: the variables of frames and modules, and `atexit`'s entries.
+
+use gpuleak_format::{NextUse, Root};
+use rustc_hash::FxHashSet;
+
+use super::kinds::Kinds;
+use super::liveness::{Flow, Name, Opcodes};
+use crate::python::{self, Object, Scope};
+
+/// The bootstrap's own frames and modules start with these, and are no roots.
+const OWN_FILES: &str = "<gpuleak";
+const OWN_MODULES: &str = "_gpuleak";
+const LAST_EXCEPTION: [&std::ffi::CStr; 3] = [c"last_value", c"last_exc", c"last_traceback"];
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Local { function: &'a str, name: &'a str },
+    Global { module: &'a str, name: &'a str },
+    Atexit,
+}
+
+#[derive(Clone, Copy)]
+pub struct Start<'a> {
+    pub source: Source<'a>,
+    pub value: Object<'a>,
+    /// Known for the user's own variables alone.
+    pub next_use: Option<NextUse>,
+    /// It accounts for one of the value's references.
+    pub counted: bool,
+}
+
+#[derive(Default)]
+pub struct Roots<'a> {
+    /// Of two paths of one length, the one from the earlier start is shown.
+    pub starts: Vec<Start<'a>>,
+    /// Namespaces and running frames. Their variables are starts, so no path goes through them.
+    pub closed: FxHashSet<usize>,
+    pub user_modules: FxHashSet<&'a str>,
+}
+
+impl Start<'_> {
+    pub fn is_dead(&self) -> bool {
+        matches!(self.next_use, Some(NextUse::Never | NextUse::Replaced))
+    }
+
+    pub fn root(&self) -> Root {
+        let next_use = self.next_use;
+        match self.source {
+            Source::Local { function, name } => {
+                Root::Local { function: function.into(), name: name.into(), next_use }
+            }
+            Source::Global { module, name } => {
+                Root::Global { module: module.into(), name: name.into(), next_use }
+            }
+            Source::Atexit => Root::Atexit,
+        }
+    }
+}
+
+fn file_of<'a>(scope: Scope<'a>) -> &'a str {
+    scope.code.peek(c"co_filename").and_then(Object::text).unwrap_or_default()
+}
+
+fn text_in<'a>(namespace: Object<'a>, key: &std::ffi::CStr) -> Option<&'a str> {
+    namespace.entry(key)?.text()
+}
+
+impl<'a> Roots<'a> {
+    /// Without `full`, libraries' modules are left out.
+    pub fn find(kit: Object<'a>, kinds: &Kinds<'a>, full: bool) -> Option<Self> {
+        let numbers = |name| Some(kit.entry(name)?.items().filter_map(Object::number).collect());
+        let opcodes = Opcodes {
+            names: kit.entry(c"opcodes")?.items().map(|name| name.text().unwrap_or_default()).collect(),
+            relative_jumps: numbers(c"relative_jumps")?,
+            absolute_jumps: numbers(c"absolute_jumps")?,
+        };
+        let mut frames = python::running(kit.gil())?;
+        frames.retain(|(scope, _)| !file_of(*scope).starts_with(OWN_FILES));
+        let mut roots = Self::default();
+        let (users, libraries) = roots.namespaces(kit, kinds, &frames)?;
+        for namespace in users {
+            let mut top_level = frames.iter().filter(|(scope, _)| is_script(*scope, namespace));
+            let flow = top_level
+                .next()
+                .and_then(|&(scope, offset)| Some((scope, Flow::of(scope.code, offset, &opcodes)?)));
+            roots.add_globals(namespace, Some(GlobalUses::new(flow)));
+        }
+        for &(scope, offset) in &frames {
+            let is_users = kinds.is_users_file(file_of(scope));
+            let flow = (is_users && !scope.is_generator()).then(|| Flow::of(scope.code, offset, &opcodes));
+            roots.add_locals(scope, is_users, flow.flatten());
+        }
+        let sys = kit.entry(c"sys")?;
+        for name in LAST_EXCEPTION {
+            let source = Source::Global { module: "sys", name: name.to_str().ok()? };
+            roots.starts.extend(sys.entry(name).map(|value| Start {
+                source,
+                value,
+                next_use: None,
+                counted: false,
+            }));
+        }
+        libraries.into_iter().filter(|_| full).for_each(|namespace| roots.add_globals(namespace, None));
+        for value in kit.entry(c"atexit")?.items().flat_map(Object::items) {
+            roots.starts.push(Start { source: Source::Atexit, value, next_use: None, counted: false });
+        }
+        Some(roots)
+    }
+
+    /// The user's, and the others.
+    fn namespaces(
+        &mut self,
+        kit: Object<'a>,
+        kinds: &Kinds<'a>,
+        frames: &[(Scope<'a>, usize)],
+    ) -> Option<(Vec<Object<'a>>, Vec<Object<'a>>)> {
+        let (mut users, mut libraries) = (Vec::new(), Vec::new());
+        let of_frames = frames.iter().filter_map(|(scope, _)| scope.globals());
+        let of_modules =
+            kit.entry(c"sys")?.entry(c"modules")?.entries().filter_map(|(_, module)| module.namespace());
+        for namespace in
+            of_frames.chain(of_modules).filter(|namespace| self.closed.insert(namespace.address()))
+        {
+            let name = text_in(namespace, c"__name__").unwrap_or_default();
+            let is_users = match text_in(namespace, c"__file__") {
+                Some(file) => file.starts_with(['/', '<']) && kinds.is_users_file(file) || name == "__main__",
+                None => name == "__main__",
+            };
+            match () {
+                () if name.starts_with(OWN_MODULES) => {}
+                () if is_users => {
+                    self.user_modules.insert(name);
+                    users.push(namespace);
+                }
+                () => libraries.push(namespace),
+            }
+        }
+        self.closed.extend(frames.iter().map(|(scope, _)| scope.address()));
+        Some((users, libraries))
+    }
+
+    fn add_globals(&mut self, namespace: Object<'a>, uses: Option<GlobalUses<'a>>) {
+        let module = text_in(namespace, c"__name__").unwrap_or_default();
+        for (name, value) in namespace.entries().filter(|(_, value)| value.is_container()) {
+            let name = name.text().unwrap_or("?");
+            let next_use = uses.as_ref().map(|uses| uses.next_use(name));
+            self.starts.push(Start {
+                source: Source::Global { module, name },
+                value,
+                next_use,
+                counted: true,
+            });
+        }
+    }
+
+    fn add_locals(&mut self, scope: Scope<'a>, is_users: bool, flow: Option<Flow>) {
+        // A running generator may or may not show its variables to the collector too.
+        let (function, counted) = (scope.function(), !scope.is_generator());
+        for variable in scope.variables().filter(|variable| variable.value.is_container()) {
+            let next_use =
+                flow.as_ref().map_or(NextUse::Soon, |flow| flow.next_use(Name::Fast(variable.index)));
+            self.starts.push(Start {
+                source: Source::Local { function, name: variable.name },
+                value: variable.value,
+                next_use: is_users.then_some(next_use),
+                counted: counted && variable.counted,
+            });
+        }
+    }
+}
+
+/// The top level of the main script. Any other module's globals can be read from outside it.
+fn is_script(scope: Scope, namespace: Object) -> bool {
+    scope.globals().is_some_and(|globals| globals.address() == namespace.address())
+        && scope.function() == "<module>"
+        && text_in(namespace, c"__name__") == Some("__main__")
+        && text_in(namespace, c"__file__") == Some(file_of(scope))
+}
+
+struct GlobalUses<'a> {
+    flow: Option<Flow>,
+    top_level: Vec<&'a str>,
+    in_functions: FxHashSet<&'a str>,
+}
+
+impl<'a> GlobalUses<'a> {
+    fn new(script: Option<(Scope<'a>, Flow)>) -> Self {
+        let names = |code: Object<'a>| code.peek(c"co_names").into_iter().flat_map(Object::items);
+        let mut uses = Self { flow: None, top_level: Vec::new(), in_functions: FxHashSet::default() };
+        let Some((scope, flow)) = script else { return uses };
+        uses.top_level = names(scope.code).map(|name| name.text().unwrap_or_default()).collect();
+        let mut waiting = vec![scope.code];
+        while let Some(code) = waiting.pop() {
+            let constants = code.peek(c"co_consts").into_iter().flat_map(Object::items);
+            for inner in constants.filter(|constant| constant.class() == code.class()) {
+                uses.in_functions.extend(names(inner).filter_map(Object::text));
+                waiting.push(inner);
+            }
+        }
+        uses.flow = (!["globals", "eval", "exec"].iter().any(|name| uses.in_functions.contains(name)))
+            .then_some(flow);
+        uses
+    }
+
+    fn next_use(&self, name: &str) -> NextUse {
+        match (&self.flow, self.top_level.iter().position(|known| *known == name)) {
+            (Some(flow), Some(index)) if !self.in_functions.contains(name) => {
+                flow.next_use(Name::Global(index))
+            }
+            _ => NextUse::Soon,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! One scan, from the roots to the holders. It runs no bytecode, and changes nothing that it measures.
+
+use std::time::{Duration, Instant};
+
+use gpuleak_format::Scan;
+use rustc_hash::FxHashMap;
+
+use super::graph::{Explorer, Graph};
+use super::kinds::{Kind, Kinds};
+use super::paths::Writer;
+use super::reach::Reach;
+use super::roots::Roots;
+use super::tensors::Tensors;
+use crate::python::{Arena, Function, Object, Paused};
+use crate::{backward, devices};
+
+/// So that a scan's message takes a fraction of the ring.
+const MOST_LEAVES: usize = 100_000;
+/// The rest of a scan's time is for finding and naming paths.
+const SHARE_FOR_EXPLORING: f64 = 0.6;
+
+pub fn scan(kit: Object, full: bool, limit: Duration) -> Option<Scan> {
+    let began = Instant::now();
+    let gc = kit.entry(c"gc")?;
+    let _paused = Paused::new(gc)?;
+    let ask = |name| Function::from(kit.entry(name)?)?.call([]);
+    let mut scan = {
+        let arena = Arena::new(kit.gil());
+        let everything =
+            if full { Some(arena.keep(Function::from(gc.entry(c"get_objects")?)?.call([])?)) } else { None };
+        let mut kinds = Kinds::new(kit)?;
+        let roots = Roots::find(kit, &kinds, full)?;
+        let mut tensors = Tensors::new(kit)?;
+        // With one device, the thread that works on it is the only one that writes gradients.
+        let is_only_worker = backward::in_graph_task() && devices::used().count_ones() == 1;
+        let mut graph = Explorer {
+            graph: Graph::default(),
+            roots: &roots,
+            kinds: &mut kinds,
+            tensors: &mut tensors,
+            arena: &arena,
+            ids: FxHashMap::default(),
+            deadline: began + limit.mul_f64(SHARE_FOR_EXPLORING),
+            visits: 0,
+            everything,
+            skips_graphs: backward::is_running(),
+            skips_gradients: backward::is_running() && !is_only_worker,
+        }
+        .explore();
+        graph.cut_short |= graph.leaves.len() > MOST_LEAVES;
+        let reach = Reach::of(&graph, &roots);
+        graph.leaves.truncate(MOST_LEAVES);
+        Scan {
+            full,
+            cut_short: graph.cut_short,
+            opaque_tensors: graph.opaque_tensors,
+            met_cuda_graph: graph.nodes.iter().any(|node| node.kind == Kind::CudaGraph),
+            in_autocast: ask(c"is_autocast_enabled").is_some_and(|answer| answer.get().is_true()),
+            objects: graph.nodes.len() as u64,
+            micros: 0,
+            holders: Writer::new(&graph, &reach, &roots).holders(&tensors),
+        }
+    };
+    scan.micros = began.elapsed().as_micros() as u64;
+    Some(scan)
+}

@@ -1,0 +1,141 @@
+//! Gets a thread that holds the GIL to take a look.
+//!
+//! The main thread can be asked to, between two instructions. It never answers while it sits in `join()`,
+//! so for other threads a thread of the agent's takes the GIL.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+use std::{mem, ptr};
+
+use crate::channel::guarded;
+use crate::python::{self, Gil};
+use crate::symbols::Library;
+
+/// It may unwind: it runs Python code, during which CPython can end the thread.
+type Pending = extern "C-unwind" fn(usize) -> c_int;
+
+struct Summons {
+    add_pending_call: extern "C" fn(Pending, usize) -> c_int,
+    take_gil: extern "C-unwind" fn() -> c_int,
+    drop_gil: extern "C" fn(c_int),
+    step_aside: extern "C" fn() -> usize,
+    come_back: extern "C-unwind" fn(usize),
+    call: extern "C-unwind" fn(usize) -> usize,
+    release: extern "C" fn(usize),
+    clear_error: extern "C" fn(),
+    helper: Thread,
+}
+
+static SUMMONS: OnceLock<Summons> = OnceLock::new();
+/// The process in which looks may be taken, or 0. A forked child has no helper.
+static PROCESS: AtomicI32 = AtomicI32::new(0);
+static MAIN_ASKED: AtomicBool = AtomicBool::new(false);
+static HELPER_ASKED: AtomicBool = AtomicBool::new(false);
+
+pub fn start() -> Option<()> {
+    let python = Library::GLOBAL;
+    // SAFETY: the signatures are CPython's.
+    let summons = unsafe {
+        Summons {
+            add_pending_call: python.function(c"Py_AddPendingCall")?,
+            take_gil: python.function(c"PyGILState_Ensure")?,
+            drop_gil: python.function(c"PyGILState_Release")?,
+            step_aside: python.function(c"PyEval_SaveThread")?,
+            come_back: python.function(c"PyEval_RestoreThread")?,
+            call: python.function(c"PyObject_CallNoArgs")?,
+            release: python.function(c"Py_DecRef")?,
+            clear_error: python.function(c"PyErr_Clear")?,
+            helper: spawn_helper()?,
+        }
+    };
+    SUMMONS.set(summons).ok()?;
+    PROCESS.store(std::process::id() as i32, SeqCst);
+    Some(())
+}
+
+/// With every signal blocked, so that none of the job's goes to it.
+fn spawn_helper() -> Option<Thread> {
+    // SAFETY: both sets are written before they are read, and this thread gets its own back.
+    unsafe {
+        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let helper = thread::Builder::new().name("gpuleak".into()).spawn(help);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        Some(helper.ok()?.thread().clone())
+    }
+}
+
+fn current() -> Option<&'static Summons> {
+    SUMMONS.get().filter(|_| PROCESS.load(SeqCst) == std::process::id() as i32)
+}
+
+/// For the allocator hook. It does not take the GIL.
+pub fn summon() {
+    let Some(summons) = current() else { return };
+    // SAFETY: it takes no argument.
+    if unsafe { libc::gettid() } != PROCESS.load(SeqCst) {
+        if !HELPER_ASKED.swap(true, SeqCst) {
+            summons.helper.unpark();
+        }
+    } else if !MAIN_ASKED.swap(true, SeqCst) && (summons.add_pending_call)(on_main_thread, 0) != 0 {
+        MAIN_ASKED.store(false, SeqCst);
+    }
+}
+
+extern "C-unwind" fn on_main_thread(_: usize) -> c_int {
+    // SAFETY: a pending call has the GIL.
+    let raised = current().is_some_and(|summons| unsafe { look(summons) });
+    MAIN_ASKED.store(false, SeqCst);
+    // What was raised is the job's own, from one of its signal handlers.
+    -c_int::from(raised)
+}
+
+fn help() {
+    loop {
+        thread::park();
+        let is_ending = python::find_is_finalizing().is_none_or(|is_finalizing| is_finalizing() != 0);
+        if let Some(summons) = current().filter(|_| HELPER_ASKED.load(SeqCst) && !is_ending) {
+            let state = (summons.take_gil)();
+            // SAFETY: it has just taken the GIL.
+            if current().is_some() && unsafe { look(summons) } {
+                (summons.clear_error)();
+            }
+            (summons.drop_gil)(state);
+        }
+        HELPER_ASKED.store(false, SeqCst);
+    }
+}
+
+/// Returns whether an exception is set.
+///
+/// # Safety
+/// This thread holds the GIL.
+unsafe fn look(summons: &Summons) -> bool {
+    // SAFETY: the caller promises the GIL, and `on_alarm` runs no bytecode.
+    let Some(callback) = guarded(|| super::on_alarm(unsafe { Gil::assume() }?)) else { return false };
+    let result = (summons.call)(callback);
+    (summons.release)(result);
+    result == 0
+}
+
+/// CPython ends a thread that asks for the GIL while it is finalizing, so the helper must be idle by then.
+///
+/// # Safety
+/// This thread holds the GIL.
+pub unsafe fn stop() {
+    let Some(summons) = current() else { return };
+    PROCESS.store(0, SeqCst);
+    if HELPER_ASKED.load(SeqCst) {
+        let (state, deadline) = ((summons.step_aside)(), Instant::now() + Duration::from_secs(5));
+        while HELPER_ASKED.load(SeqCst) && Instant::now() < deadline {
+            thread::sleep(Duration::from_micros(200));
+        }
+        (summons.come_back)(state);
+    }
+}

@@ -1,0 +1,177 @@
+//! Asks tensors and autograd nodes what the garbage collector cannot see of them.
+
+use rustc_hash::FxHashMap;
+
+use crate::python::{Function, Getter, Object, Owned};
+
+/// A reference that lives in PyTorch's C++.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Link {
+    Base,
+    Grad,
+    GradFn,
+    /// From an autograd node.
+    Graph,
+}
+
+pub enum Memory {
+    Cuda(u64),
+    /// On a GPU, at an address that cannot be asked for.
+    Opaque,
+    Elsewhere,
+}
+
+/// While it lives, no `__torch_function__` of the user's runs on this thread.
+pub struct Tensors<'a> {
+    class: Object<'a>,
+    guard: Object<'a>,
+    is_cuda: Getter<'a>,
+    is_leaf: Getter<'a>,
+    retains_grad: Getter<'a>,
+    base: Getter<'a>,
+    grad: Getter<'a>,
+    grad_fn: Getter<'a>,
+    shape: Getter<'a>,
+    element_size: Function<'a>,
+    storage_address: Option<Function<'a>>,
+    dtypes: Object<'a>,
+    saved_by_class: FxHashMap<usize, Vec<Getter<'a>>>,
+}
+
+fn number(value: Option<Owned>) -> Option<u64> {
+    value?.get().number()
+}
+
+fn is_true(value: Option<Owned>) -> bool {
+    value.is_some_and(|value| value.get().is_true())
+}
+
+impl<'a> Tensors<'a> {
+    pub fn new(kit: Object<'a>) -> Option<Self> {
+        let (class, guard) = (kit.entry(c"TensorBase")?, kit.entry(c"no_torch_function")?);
+        let getter = |name| Getter::of(class, name);
+        let parts = (getter(c"is_cuda")?, getter(c"is_leaf")?, getter(c"retains_grad")?, getter(c"shape")?);
+        let (base, grad, grad_fn) = (getter(c"_base")?, getter(c"grad")?, getter(c"grad_fn")?);
+        let (element_size, dtypes) = (Function::method(class, c"element_size")?, kit.entry(c"dtypes")?);
+        Function::method(guard.class(), c"__enter__")?.call([guard])?;
+        Some(Self {
+            class,
+            guard,
+            is_cuda: parts.0,
+            is_leaf: parts.1,
+            retains_grad: parts.2,
+            shape: parts.3,
+            base,
+            grad,
+            grad_fn,
+            element_size,
+            storage_address: kit.entry(c"storage_address").and_then(Function::from),
+            dtypes,
+            saved_by_class: FxHashMap::default(),
+        })
+    }
+
+    pub fn memory(&self, tensor: Object<'a>) -> Memory {
+        if !is_true(self.is_cuda.read(tensor)) {
+            return Memory::Elsewhere;
+        }
+        let ask = |name| number(Function::method(self.class, name)?.call([tensor]));
+        let address = match self.storage_address {
+            Some(function) => number(function.call([tensor])),
+            None => ask(c"data_ptr").and_then(|first| {
+                Some(first.saturating_sub(ask(c"storage_offset")? * ask(c"element_size")?))
+            }),
+        };
+        match address {
+            None => Memory::Opaque,
+            Some(0) => Memory::Elsewhere,
+            Some(address) => Memory::Cuda(address),
+        }
+    }
+
+    /// A storage's address, wherever it is, and its size. The ledger knows which addresses are blocks.
+    pub fn storage(&self, storage: Object<'a>) -> Option<(u64, u64)> {
+        let base = storage.class().lineage().find(|class| Function::method(*class, c"nbytes").is_some())?;
+        let ask = |name| number(Function::method(base, name)?.call([storage]));
+        let device = Getter::of(base, c"device")?.read(storage)?;
+        let is_cuda = device.get().builtin(c"type")?.get().text() == Some("cuda");
+        is_cuda.then(|| ask(c"data_ptr").zip(ask(c"nbytes")))?
+    }
+
+    pub fn shape(&self, tensor: Object<'a>) -> Vec<u64> {
+        let shape = self.shape.read(tensor);
+        shape.iter().flat_map(|shape| shape.get().items()).filter_map(Object::number).collect()
+    }
+
+    pub fn element_size(&self, tensor: Object<'a>) -> u64 {
+        number(self.element_size.call([tensor])).unwrap_or(1)
+    }
+
+    pub fn dtype(&self, tensor: Object<'a>) -> &'a str {
+        let dtype = Getter::of(self.class, c"dtype").and_then(|getter| getter.peek(tensor));
+        let name = self.dtypes.entries().find(|(_, known)| Some(*known) == dtype);
+        name.and_then(|(name, _)| name.text()).unwrap_or("")
+    }
+
+    /// Loading a tensor counts as its first change.
+    pub fn was_written(&self, tensor: Object<'a>) -> bool {
+        number(Getter::of(self.class, c"_version").and_then(|getter| getter.read(tensor))) > Some(1)
+    }
+
+    pub fn links_of_tensor(
+        &self,
+        tensor: Object<'a>,
+        graph: bool,
+        gradient: bool,
+        links: &mut Vec<(Link, Owned<'a>)>,
+    ) {
+        let read = |getter: Getter<'a>| getter.read(tensor).filter(|value| !value.get().is_none());
+        // Asking a view for its `grad_fn` can rebuild it, and its base leads to the same graph.
+        let base = read(self.base);
+        let is_leaf = base.is_none() && is_true(self.is_leaf.read(tensor));
+        match base {
+            Some(base) => links.push((Link::Base, base)),
+            None if graph => links.extend(read(self.grad_fn).map(|node| (Link::GradFn, node))),
+            None => {}
+        }
+        // Asking any other tensor would give a warning.
+        if gradient && (is_leaf || is_true(self.retains_grad.read(tensor))) {
+            links.extend(read(self.grad).map(|grad| (Link::Grad, grad)));
+        }
+    }
+
+    pub fn links_of_node(&mut self, node: Object<'a>, links: &mut Vec<(Link, Owned<'a>)>) {
+        let mut link =
+            |target: Owned<'a>| links.extend((!target.get().is_none()).then_some((Link::Graph, target)));
+        for pair in node.builtin(c"next_functions").iter().flat_map(Owned::items) {
+            pair.items().take(1).for_each(&mut link);
+        }
+        node.builtin(c"variable").into_iter().for_each(&mut link);
+        let class = node.class();
+        for getter in self.saved_by_class.entry(class.address()).or_insert_with(|| saved_getters(class)) {
+            let Some(saved) = getter.read(node) else { continue };
+            let list = if saved.get().is_tuple() { saved.items().collect() } else { vec![saved] };
+            list.iter().filter_map(saved_tensor).for_each(&mut link);
+        }
+    }
+}
+
+fn saved_getters(class: Object<'_>) -> Vec<Getter<'_>> {
+    let entries = class.lineage().filter_map(Object::class_dict).flat_map(Object::entries);
+    let saved = entries.filter(|(name, _)| name.text().is_some_and(|name| name.starts_with("_raw_saved_")));
+    saved.filter_map(|(_, descriptor)| Getter::from(descriptor)).collect()
+}
+
+/// With hooks, `data` is whatever they packed, and no hook is run to unpack it.
+fn saved_tensor<'a>(saved: &Owned<'a>) -> Option<Owned<'a>> {
+    saved.read_with(|class| Getter::of_pybind(class, c"data"))
+}
+
+impl Drop for Tensors<'_> {
+    fn drop(&mut self) {
+        let none = self.guard.gil().none();
+        if let Some(exit) = Function::method(self.guard.class(), c"__exit__") {
+            exit.call([self.guard, none, none, none]);
+        }
+    }
+}

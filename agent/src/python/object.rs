@@ -1,0 +1,415 @@
+//! Python objects, read under the GIL with C functions that run no bytecode.
+//!
+//! As no bytecode runs, the GIL stays with this thread and no object dies. That is why a borrowed
+//! [`Object`] is good for as long as the [`Gil`] that it came from.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::ffi::{CStr, c_char, c_int};
+use std::marker::PhantomData;
+use std::sync::OnceLock;
+
+use super::frames::field;
+use super::layout::{
+    OBJECT_TYPE, TYPE_DESCRIPTOR_GET, TYPE_DICT, TYPE_FLAGS, TYPE_MRO, TYPE_NAME, TYPE_TRAVERSE,
+};
+use crate::symbols::Library;
+
+const HEAP_TYPE: u64 = 1 << 9;
+const HAS_GC: u64 = 1 << 14;
+const IS_INT: u64 = 1 << 24;
+const IS_LIST: u64 = 1 << 25;
+const IS_TUPLE: u64 = 1 << 26;
+const IS_BYTES: u64 = 1 << 27;
+const IS_STR: u64 = 1 << 28;
+const IS_DICT: u64 = 1 << 29;
+const IS_TYPE: u64 = 1 << 31;
+
+type Visit = unsafe extern "C" fn(usize, usize) -> c_int;
+
+macro_rules! api {
+    ($($name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {
+        #[allow(non_snake_case)]
+        struct Api {
+            $($name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
+            /// From 3.12 on, which keeps the dicts of built-in types elsewhere.
+            type_dict: Option<unsafe extern "C" fn(usize) -> usize>,
+            none: usize,
+            truth: usize,
+        }
+
+        impl Api {
+            fn find() -> Option<Self> {
+                let python = Library::GLOBAL;
+                let name = |text: &'static str| CStr::from_bytes_with_nul(text.as_bytes()).ok();
+                // SAFETY: the signatures are CPython's, with an address for each pointer.
+                unsafe {
+                    Some(Self {
+                        $($name: python.function(name(concat!(stringify!($name), "\0"))?)?,)*
+                        type_dict: python.function(c"PyType_GetDict"),
+                        none: python.address(c"_Py_NoneStruct")?,
+                        truth: python.address(c"_Py_TrueStruct")?,
+                    })
+                }
+            }
+        }
+    };
+}
+
+api! {
+    Py_IncRef(usize);
+    Py_DecRef(usize);
+    PyErr_Clear();
+    PyBytes_AsString(usize) -> *const u8;
+    PyBytes_Size(usize) -> usize;
+    PyDict_GetItemString(usize, *const c_char) -> usize;
+    PyDict_Next(usize, &mut isize, &mut usize, &mut usize) -> c_int;
+    PyList_GetItem(usize, isize) -> usize;
+    PyList_Size(usize) -> isize;
+    PyLong_AsLongLong(usize) -> i64;
+    PyObject_GenericGetDict(usize, usize) -> usize;
+    PyObject_IS_GC(usize) -> c_int;
+    PyObject_Vectorcall(usize, *const usize, usize, usize) -> usize;
+    PyTuple_GetItem(usize, isize) -> usize;
+    PyTuple_Size(usize) -> isize;
+    PyUnicode_AsUTF8AndSize(usize, &mut isize) -> *const u8;
+}
+
+static API: OnceLock<Api> = OnceLock::new();
+
+/// Proof that this thread holds the GIL, and runs no bytecode, during `'a`.
+#[derive(Clone, Copy)]
+pub struct Gil<'a>(&'static Api, PhantomData<&'a *const ()>);
+
+#[derive(Clone, Copy)]
+pub struct Object<'a> {
+    gil: Gil<'a>,
+    address: usize,
+}
+
+/// A reference of the agent's own.
+pub struct Owned<'a>(Object<'a>);
+
+impl<'a> Gil<'a> {
+    /// # Safety
+    /// This thread holds the GIL, and runs no bytecode while it uses the result.
+    pub unsafe fn assume() -> Option<Self> {
+        if API.get().is_none() {
+            let _ = API.set(Api::find()?);
+        }
+        API.get().map(|api| Self(api, PhantomData))
+    }
+
+    /// # Safety
+    /// `address` is null, or that of an object which lives during `'a`.
+    #[inline]
+    pub unsafe fn object(self, address: usize) -> Option<Object<'a>> {
+        (address != 0).then_some(Object { gil: self, address })
+    }
+
+    pub fn none(self) -> Object<'a> {
+        Object { gil: self, address: self.0.none }
+    }
+
+    /// # Safety
+    /// `address` is a new reference, or null with an exception set.
+    unsafe fn result(self, address: usize) -> Option<Owned<'a>> {
+        // SAFETY: the GIL is held, and the caller promises the rest.
+        unsafe {
+            if address == 0 {
+                (self.0.PyErr_Clear)();
+            }
+            self.object(address).map(Owned)
+        }
+    }
+}
+
+impl PartialEq for Object<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.address == other.address
+    }
+}
+
+impl<'a> Object<'a> {
+    #[inline]
+    pub fn address(self) -> usize {
+        self.address
+    }
+
+    pub fn gil(self) -> Gil<'a> {
+        self.gil
+    }
+
+    /// Later versions keep flags in the upper half of the word.
+    pub fn reference_count(self) -> u32 {
+        // SAFETY: every object starts with its count.
+        unsafe { field(self.address, 0) }
+    }
+
+    #[inline]
+    pub fn class(self) -> Self {
+        // SAFETY: every object has a type, and keeps it alive.
+        Self { address: unsafe { field(self.address, OBJECT_TYPE) }, ..self }
+    }
+
+    #[inline]
+    fn class_has(self, flag: u64) -> bool {
+        // SAFETY: it is a field of every type.
+        unsafe { field::<u64>(self.class().address, TYPE_FLAGS) & flag != 0 }
+    }
+
+    pub fn is_none(self) -> bool {
+        self.address == self.gil.0.none
+    }
+
+    pub fn is_true(self) -> bool {
+        self.address == self.gil.0.truth
+    }
+
+    pub fn is_dict(self) -> bool {
+        self.class_has(IS_DICT)
+    }
+
+    pub fn is_list(self) -> bool {
+        self.class_has(IS_LIST)
+    }
+
+    pub fn is_tuple(self) -> bool {
+        self.class_has(IS_TUPLE)
+    }
+
+    pub fn is_class(self) -> bool {
+        self.class_has(IS_TYPE)
+    }
+
+    /// Whether a `class` statement, or something like it, made this object's type.
+    pub fn has_heap_class(self) -> bool {
+        self.class_has(HEAP_TYPE)
+    }
+
+    /// Whether the collector can ask it what it refers to.
+    #[inline]
+    pub fn is_container(self) -> bool {
+        // SAFETY: it takes any object.
+        self.class_has(HAS_GC) && unsafe { (self.gil.0.PyObject_IS_GC)(self.address) != 0 }
+    }
+
+    /// The name of its type, without a module.
+    pub fn class_name(self) -> String {
+        self.class().name()
+    }
+
+    /// For a type.
+    pub fn name(self) -> String {
+        // SAFETY: every type has a name, which is a C string.
+        let name = self.is_class().then(|| unsafe { CStr::from_ptr(field(self.address, TYPE_NAME)) });
+        name.unwrap_or_default().to_string_lossy().rsplit('.').next().unwrap_or_default().into()
+    }
+
+    /// For a type: itself and its bases, in the order of lookup.
+    pub fn lineage(self) -> impl Iterator<Item = Self> {
+        // SAFETY: a type's field is null or a tuple that it keeps alive.
+        let order = self.is_class().then(|| unsafe { self.gil.object(field(self.address, TYPE_MRO)) });
+        order.flatten().into_iter().flat_map(Self::items)
+    }
+
+    /// For a type: its own namespace.
+    pub fn class_dict(self) -> Option<Self> {
+        // SAFETY: it is a type, and keeps its dict alive.
+        self.is_class().then(|| unsafe {
+            match self.gil.0.type_dict {
+                Some(get) => self.gil.result(get(self.address)).map(|dict| dict.0),
+                None => self.gil.object(field(self.address, TYPE_DICT)),
+            }
+        })?
+    }
+
+    /// Its `__dict__`, with no `__getattribute__` asked. An instance that had none yet gets one.
+    pub fn namespace(self) -> Option<Self> {
+        if self.is_class() {
+            return self.class_dict();
+        }
+        // SAFETY: it takes any object, and the object keeps the dict alive.
+        let dict = unsafe { self.gil.result((self.gil.0.PyObject_GenericGetDict)(self.address, 0)) };
+        dict.map(|dict| dict.0)
+    }
+
+    /// For a dict.
+    pub fn entry(self, key: &CStr) -> Option<Self> {
+        // SAFETY: for anything but a dict that has the key, it returns null and sets no exception.
+        unsafe { self.gil.object((self.gil.0.PyDict_GetItemString)(self.address, key.as_ptr())) }
+    }
+
+    /// For a dict: its keys and values.
+    pub fn entries(self) -> impl Iterator<Item = (Self, Self)> {
+        let mut place = 0;
+        std::iter::from_fn(move || {
+            let (mut key, mut value) = (0, 0);
+            // SAFETY: for anything but a dict it returns 0. The dict keeps both alive.
+            unsafe {
+                ((self.gil.0.PyDict_Next)(self.address, &mut place, &mut key, &mut value) != 0)
+                    .then(|| self.gil.object(key).zip(self.gil.object(value)))?
+            }
+        })
+    }
+
+    /// For a tuple or a list.
+    pub fn length(self) -> usize {
+        let api = self.gil.0;
+        // SAFETY: each gets the type that it takes.
+        unsafe {
+            match () {
+                () if self.is_tuple() => (api.PyTuple_Size)(self.address) as usize,
+                () if self.is_list() => (api.PyList_Size)(self.address) as usize,
+                () => 0,
+            }
+        }
+    }
+
+    /// For a tuple or a list.
+    pub fn items(self) -> impl Iterator<Item = Self> {
+        let item = if self.is_tuple() { self.gil.0.PyTuple_GetItem } else { self.gil.0.PyList_GetItem };
+        // SAFETY: the type is right and the index in range. One that is being filled may hold null.
+        (0..self.length() as isize)
+            .filter_map(move |index| unsafe { self.gil.object(item(self.address, index)) })
+    }
+
+    pub fn text(self) -> Option<&'a str> {
+        let mut length = 0;
+        // SAFETY: it is a `str`, which keeps the UTF-8 alive.
+        self.class_has(IS_STR).then(|| unsafe {
+            let start = (self.gil.0.PyUnicode_AsUTF8AndSize)(self.address, &mut length);
+            if start.is_null() {
+                (self.gil.0.PyErr_Clear)();
+                return None;
+            }
+            str::from_utf8(std::slice::from_raw_parts(start, length as usize)).ok()
+        })?
+    }
+
+    pub fn bytes(self) -> Option<&'a [u8]> {
+        let api = self.gil.0;
+        // SAFETY: it is a `bytes`, which never changes.
+        self.class_has(IS_BYTES).then(|| unsafe {
+            std::slice::from_raw_parts((api.PyBytes_AsString)(self.address), (api.PyBytes_Size)(self.address))
+        })
+    }
+
+    /// For an `int` that is not negative.
+    pub fn number(self) -> Option<u64> {
+        // SAFETY: it is an `int`, so no `__index__` is called.
+        self.class_has(IS_INT).then(|| unsafe {
+            let value = (self.gil.0.PyLong_AsLongLong)(self.address);
+            (self.gil.0.PyErr_Clear)();
+            value.try_into().ok()
+        })?
+    }
+
+    /// Visits what it refers to, until `visit` returns false. Returns whether it got to the end.
+    #[inline]
+    pub fn traverse<F: FnMut(Object<'a>) -> bool>(self, visit: F) -> bool {
+        unsafe extern "C" fn pass_on<'a, F: FnMut(Object<'a>) -> bool>(child: usize, state: usize) -> c_int {
+            // SAFETY: `state` is the pair below, and the container keeps `child` alive.
+            let (visit, child) = unsafe {
+                let (gil, visit) = &mut *(state as *mut (Gil<'a>, F));
+                (visit, gil.object(child))
+            };
+            // A panic must not reach C.
+            let go_on = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| child.is_none_or(visit)));
+            c_int::from(!go_on.unwrap_or(false))
+        }
+        let mut state = (self.gil, visit);
+        // SAFETY: this is the collector's own call, on an object that supports it.
+        !self.is_container()
+            || unsafe {
+                type Traverse = unsafe extern "C" fn(usize, Visit, usize) -> c_int;
+                field::<Option<Traverse>>(self.class().address, TYPE_TRAVERSE)
+                    .is_none_or(|traverse| traverse(self.address, pass_on::<F>, &raw mut state as usize) == 0)
+            }
+    }
+
+    /// Reads an attribute of `owner` through this descriptor.
+    ///
+    /// # Safety
+    /// The descriptor runs no bytecode.
+    pub unsafe fn read_from(self, owner: Self) -> Option<Owned<'a>> {
+        type Get = unsafe extern "C" fn(usize, usize, usize) -> usize;
+        // SAFETY: a descriptor checks the type of `owner` itself.
+        unsafe {
+            let get = field::<Option<Get>>(self.class().address, TYPE_DESCRIPTOR_GET)?;
+            self.gil.result(get(self.address, owner.address, owner.class().address))
+        }
+    }
+
+    /// # Safety
+    /// The call runs no bytecode.
+    pub unsafe fn call<const N: usize>(self, arguments: [Self; N]) -> Option<Owned<'a>> {
+        let arguments = arguments.map(Self::address);
+        // SAFETY: all of them are live objects.
+        unsafe { self.gil.result((self.gil.0.PyObject_Vectorcall)(self.address, arguments.as_ptr(), N, 0)) }
+    }
+
+    pub fn keep(self) -> Owned<'a> {
+        // SAFETY: it is a live object.
+        unsafe { (self.gil.0.Py_IncRef)(self.address) };
+        Owned(self)
+    }
+}
+
+impl<'a> Owned<'a> {
+    pub fn get(&self) -> Object<'_> {
+        self.0
+    }
+
+    /// # Safety
+    /// The object lives for as long as the result is used.
+    pub unsafe fn outliving(&self) -> Object<'a> {
+        self.0
+    }
+}
+
+impl Drop for Owned<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the reference is this value's own, and the GIL is held.
+        unsafe { (self.0.gil.0.Py_DecRef)(self.0.address) }
+    }
+}
+
+/// Keeps references until it is dropped.
+pub struct Arena {
+    api: &'static Api,
+    addresses: RefCell<Vec<usize>>,
+}
+
+impl Arena {
+    /// It must be dropped while `gil` is good.
+    pub fn new(gil: Gil) -> Self {
+        Self { api: gil.0, addresses: RefCell::default() }
+    }
+
+    pub fn keep<'a>(&'a self, owned: Owned<'a>) -> Object<'a> {
+        let object = std::mem::ManuallyDrop::new(owned).0;
+        self.addresses.borrow_mut().push(object.address);
+        object
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // SAFETY: the references are the arena's own, and the GIL is held.
+        self.addresses.get_mut().iter().rev().for_each(|&address| unsafe { (self.api.Py_DecRef)(address) });
+    }
+}
+
+/// A reference that is never given back.
+pub struct Lasting(usize);
+
+impl Lasting {
+    pub fn new(object: Object) -> Self {
+        Self(std::mem::ManuallyDrop::new(object.keep()).0.address)
+    }
+
+    pub fn get<'a>(&self, gil: Gil<'a>) -> Object<'a> {
+        Object { gil, address: self.0 }
+    }
+}

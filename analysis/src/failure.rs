@@ -1,0 +1,120 @@
+//! The state of a device when an allocation failed.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use gpuleak_format::{BlockState, Device, Ending, Mark, MarkKind, Segment};
+
+use crate::findings::Case;
+use crate::holdings::Holding;
+use crate::sighting::Sighting;
+use crate::survey::marks_in;
+
+const MOST_PINNED: usize = 8;
+
+pub struct Failure<'a> {
+    pub mark: &'a Mark,
+    pub device: Device,
+    pub requested_bytes: u64,
+    /// The job did no more work, and failed.
+    pub is_fatal: bool,
+    /// On this device, with this one.
+    pub count: usize,
+    pub live_bytes: Option<u64>,
+    pub cache: Option<Cache>,
+    /// By site and holder, if there was a scan.
+    pub live: Vec<Holding>,
+}
+
+/// What PyTorch had reserved and could not use.
+pub struct Cache {
+    pub free_bytes: u64,
+    pub largest_free_bytes: u64,
+    pub deferred_bytes: u64,
+    pub private_free_bytes: u64,
+    pub is_expandable: bool,
+    /// The segments with the most free memory.
+    pub pinned: Vec<Pinned>,
+}
+
+pub struct Pinned {
+    pub bytes: u64,
+    pub free_bytes: u64,
+    pub stream: u64,
+    pub is_private: bool,
+    /// The live blocks that keep it from going back to the driver, if there was a scan.
+    pub pins: Vec<Holding>,
+}
+
+fn bytes_in(segment: &Segment, state: BlockState) -> u64 {
+    segment.pieces(state).fold(0, |sum, (_, size)| sum.saturating_add(size))
+}
+
+impl<'a> Failure<'a> {
+    /// The last on each device.
+    pub fn all(case: &Case<'a>) -> Vec<Self> {
+        let requests = || case.marks.iter().filter_map(|mark| Some((mark, mark.request?)));
+        let last_on = |device| {
+            let (mark, request) = requests().rfind(|(_, request)| request.device == device)?;
+            let is_here = |position| position == mark.position;
+            let sighting = case.survey.sightings.iter().rfind(|sighting| is_here(sighting.position));
+            let mut views = case.survey.views.iter().filter(|view| view.snapshot.mark == Some(MarkKind::Oom));
+            let segments = views
+                .rfind(|view| is_here(view.position))
+                .map(|view| Vec::from_iter(view.snapshot.on(device)));
+            let afterwards = mark.position + 1..case.survey.end;
+            let went_on = case.survey.turns_in(afterwards.clone())
+                + marks_in(case.marks, MarkKind::Step, afterwards)
+                > 0;
+            Some(Self {
+                mark,
+                device,
+                requested_bytes: request.bytes,
+                is_fatal: !went_on && case.process.ending != Some(Ending::Status(0)),
+                count: requests().filter(|(_, request)| request.device == device).count(),
+                live_bytes: mark.figures(device).and_then(|figures| figures.live_bytes),
+                cache: segments.map(|segments| Cache::of(segments, sighting, case)),
+                live: sighting
+                    .map_or(Vec::new(), |sighting| sighting.holdings(device, &case.process.stacks, |_| true)),
+            })
+        };
+        let devices: BTreeSet<_> = requests().map(|(_, request)| request.device).collect();
+        devices.into_iter().filter_map(last_on).collect()
+    }
+}
+
+impl Cache {
+    fn of(mut segments: Vec<&Segment>, sighting: Option<&Sighting>, case: &Case) -> Self {
+        segments.sort_by_key(|segment| Reverse(bytes_in(segment, BlockState::Free)));
+        let with_room = || segments.iter().filter(|segment| bytes_in(segment, BlockState::Free) > 0);
+        let total = |state, wanted: fn(&Segment) -> bool| {
+            segments
+                .iter()
+                .filter(|segment| wanted(segment))
+                .fold(0u64, |sum, segment| sum.saturating_add(bytes_in(segment, state)))
+        };
+        let pinned = with_room().take(MOST_PINNED).map(|segment| {
+            let span = segment.address..segment.address.saturating_add(segment.size());
+            let pins = sighting.map(|sighting| {
+                sighting
+                    .holdings(segment.device, &case.process.stacks, |seen| span.contains(&seen.block.address))
+            });
+            Pinned {
+                bytes: segment.size(),
+                free_bytes: bytes_in(segment, BlockState::Free),
+                stream: segment.stream,
+                is_private: segment.pool != (0, 0),
+                pins: pins.unwrap_or_default(),
+            }
+        });
+        let pieces = with_room().flat_map(|segment| segment.pieces(BlockState::Free));
+        Self {
+            free_bytes: total(BlockState::Free, |_| true),
+            largest_free_bytes: pieces.map(|(_, size)| size).max().unwrap_or(0),
+            deferred_bytes: total(BlockState::Deferred, |_| true),
+            private_free_bytes: total(BlockState::Free, |segment| segment.pool != (0, 0)),
+            is_expandable: segments.iter().any(|segment| segment.expandable),
+            pinned: pinned.collect(),
+        }
+    }
+}

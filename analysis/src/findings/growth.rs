@@ -1,0 +1,178 @@
+//! Memory that grows with a loop: `growth`, `retained-graph`, `held-natively`, and a `cycle` that piles up.
+
+use gpuleak_format::{Holder, Origin, Role, Root, Step};
+
+use super::suspects::{self, Group, Keeper, Suspect};
+use super::{Case, Explained, Finding, Kind, MIB, Severity, advice, total};
+use crate::holdings::NO_PATH;
+use crate::loops::Loop;
+use crate::paths::Path;
+use crate::units::{count, size};
+
+/// Below 1 MiB, a few rises are too easily warm-up.
+const FEWEST_SMALL_RISES: u64 = 8;
+const SMALLEST_BLOCK: u64 = 512;
+
+pub fn find(case: &Case, explained: &mut Explained) -> Vec<Finding> {
+    let judge = |group: Group| {
+        let finding = judge(case, &group)?;
+        if finding.severity != Severity::Info {
+            explained.extend(group.iter().map(|suspect| (suspect.device, suspect.stack)));
+        }
+        Some(finding)
+    };
+    suspects::groups(case).into_iter().filter_map(judge).collect()
+}
+
+fn judge(case: &Case, group: &Group) -> Option<Finding> {
+    let (first, bytes) = (&group[0], total(group.iter().map(|suspect| suspect.trend.most_bytes())));
+    let (turns, rises) = (first.trend.turns(), first.trend.rises().max(first.trend.climb.swells));
+    let within = &case.survey.loops.all[first.unit.within];
+    let kind = kind_of(group, bytes);
+    if (bytes < MIB && rises < FEWEST_SMALL_RISES) || is_by_design(case, first, within, kind) {
+        return None;
+    }
+    // Members in another loop count for their share of this one's turns.
+    let rate = |suspect: &Suspect| {
+        suspect.trend.slope().unwrap_or(0.0) * suspect.trend.turns() as f64 / turns as f64
+    };
+    let slope = group.iter().map(rate).sum::<f64>().round() as u64;
+    let same_keeper = || group.iter().filter(|suspect| suspect.keeper == first.keeper);
+    let holders: Vec<&Holder> = same_keeper().flat_map(|suspect| suspect.holders.iter().copied()).collect();
+    let excuse = excuse(case, group, within, kind, bytes);
+    let advice = match &excuse {
+        Some((_, advice)) => advice.to_string(),
+        None => advice::for_growth(kind, first, case),
+    };
+    let severity = if excuse.is_some() { Severity::Info } else { Severity::Leak };
+    let mut finding = Finding::new(kind, severity, first.device, bytes, advice).held_by(&holders);
+    finding.bytes_per_iteration = Some(slope);
+    finding.sites = case.sites(group.iter().map(|suspect| (suspect.stack, suspect.trend.most_bytes())));
+    finding.evidence.push(format!("It rose in {} of {}.", rises.min(turns), count(turns, "iteration")));
+    match first.keeper {
+        Keeper::Native => {
+            finding.holder = Some(format!("{NO_PATH}; {}", advice::native_owner(group, case).0))
+        }
+        Keeper::Unknown(_) => {
+            finding.evidence.push("No holder scan saw enough of these blocks to name a holder.".into())
+        }
+        Keeper::Container(_) => finding.evidence.extend(other_containers(group)),
+    }
+    match excuse {
+        Some((reason, _)) => finding.evidence.push(reason.into()),
+        None => predict(case, within, turns, &mut finding),
+    }
+    Some(finding)
+}
+
+fn kind_of(group: &Group, bytes: u64) -> Kind {
+    let in_graph = |suspect: &&Suspect| {
+        suspect.holders.first().is_some_and(|holder| holder.steps.contains(&Step::Graph))
+    };
+    match &group[0].keeper {
+        Keeper::Native => Kind::HeldNatively,
+        Keeper::Container(Path { root: Root::Cycle { .. }, .. }) => Kind::Cycle,
+        _ if total(group.iter().filter(in_graph).map(|suspect| suspect.trend.most_bytes())) > bytes / 10 => {
+            Kind::RetainedGraph
+        }
+        _ => Kind::Growth,
+    }
+}
+
+fn other_containers(group: &Group) -> Option<String> {
+    let other = group.iter().find(|suspect| suspect.keeper != group[0].keeper)?;
+    Some(format!("{} grows with it.", Path::shared_by(other.holders.iter().copied())?.text()))
+}
+
+fn steps_in(case: &Case, within: &Loop) -> usize {
+    case.steps_in(within.first..within.last + 1)
+}
+
+/// Loops whose very job is to pile things up, and which have an end.
+fn is_by_design(case: &Case, first: &Suspect, within: &Loop, kind: Kind) -> bool {
+    if steps_in(case, within) >= 2 {
+        return false;
+    }
+    let (loops, stacks) = (&case.survey.loops, &case.process.stacks);
+    let survivors = || {
+        let trends = (0..).zip(&case.survey.trends[&first.device]);
+        let here = trends
+            .filter(|(stack, _)| loops.unit_of(*stack).is_some_and(|unit| unit.within == first.unit.within));
+        total(here.map(|(_, trend)| trend.climb.top.blocks))
+    };
+    let only_builds = survivors() * 3 >= within.allocations * 2 - within.allocations * 2 / within.turns;
+    let work_follows = case.is_long(within.last + 1..case.survey.end + 1)
+        || case.steps_in(within.last..case.survey.end + 1) > 0;
+    let depth = stacks.innermost_first(first.stack).count() - stacks.innermost_first(within.caller).count();
+    let is_librarys =
+        stacks.innermost_first(first.stack).take(depth.max(1)).all(|frame| frame.origin != Origin::User);
+    let is_freed = first.trend.at_exit.blocks * 2 < first.trend.climb.top.blocks.max(1);
+    // Every step of a recurrence stays until the one backward that follows it.
+    let is_unrolled = kind == Kind::RetainedGraph && case.steps_in(within.last..case.survey.end + 1) > 0;
+    first.role == Some(Role::Workspace)
+        || is_unrolled
+        || (only_builds && (work_follows || first.role.is_some() || is_librarys))
+        || (is_librarys && (is_freed || first.role.is_some()) && kind == Kind::Growth)
+        || stacks.is_in_load(first.stack) && depth < 2
+}
+
+/// Why it is no leak although it grew to the end of its loop, and what to say instead.
+fn excuse(
+    case: &Case,
+    group: &Group,
+    within: &Loop,
+    kind: Kind,
+    bytes: u64,
+) -> Option<(&'static str, &'static str)> {
+    let (first, loops) = (&group[0], &case.survey.loops);
+    let blocks = total(group.iter().map(|suspect| suspect.trend.climb.top.blocks + 1));
+    let later = loops.all.iter().filter(|other| other.is_outermost && other.first > within.last);
+    let is_training = steps_in(case, within) >= 2;
+    let is_preparation = !is_training && total(later.map(|other| other.allocations)) >= within.allocations;
+    let is_minor = within.allocations < loops.allocations() / 5;
+    let is_freed = first.trend.at_exit.bytes < first.trend.climb.top.bytes / 2;
+    if first.holders.first().is_some_and(|holder| holder.traits.bounded) {
+        Some(("Its deque has a maxlen, and was still filling.", "Nothing to change, if the full deque fits."))
+    } else if bytes < MIB && bytes <= blocks * SMALLEST_BLOCK {
+        Some((
+            "Each block is as small as a scalar's.",
+            "Keep numbers with .item(), not as tensors, if the job runs for millions of steps.",
+        ))
+    } else if kind == Kind::Growth
+        && !is_training
+        && (is_preparation || is_freed && (is_minor || first.is_concatenated))
+    {
+        Some((
+            "The loop came to its end, and the growth with it.",
+            "Nothing to change, unless this loop gets much longer.",
+        ))
+    } else {
+        None
+    }
+}
+
+fn predict(case: &Case, within: &Loop, turns: u64, finding: &mut Finding) {
+    let has_failed =
+        case.marks.iter().any(|mark| mark.request.is_some_and(|request| request.device == finding.device));
+    let capacity = case.process.devices.get(&finding.device).map(|info| info.total_bytes);
+    let Some((capacity, slope @ 1..)) = capacity.zip(finding.bytes_per_iteration).filter(|_| !has_failed)
+    else {
+        return;
+    };
+    let iterations = capacity.saturating_sub(case.peak(finding.device)) / slope;
+    // The first turn is slow, so it is not timed.
+    let starts = &case.survey.turns;
+    let from = starts.partition_point(|turn| turn.0 <= within.first);
+    let timed = &starts[from..starts.partition_point(|turn| turn.0 <= within.last).max(from)];
+    if let [(start, start_us), .., (end, end_us)] = timed {
+        let share = (end - start) as f64 / (within.last - within.first) as f64;
+        finding.seconds_until_full =
+            Some((end_us - start_us) as f64 / 1e6 / share / turns as f64 * iterations as f64);
+    }
+    finding.iterations_until_full = Some(iterations);
+    finding.evidence.push(format!(
+        "At this rate the card's {} are full within {} more.",
+        size(capacity),
+        count(iterations, "iteration")
+    ));
+}

@@ -1,0 +1,192 @@
+//! The stacks that leave more alive turn after turn, gathered by what holds their blocks.
+
+use std::cmp::Reverse;
+
+use gpuleak_format::{Device, Holder, Role, StackId, Step};
+use rustc_hash::FxHashMap;
+
+use super::{Case, total};
+use crate::FrameId;
+use crate::loops::Unit;
+use crate::paths::Path;
+use crate::sighting::{Hold, Seen, Sighting};
+use crate::trend::Trend;
+
+const FEWEST_RISES: u64 = 3;
+
+pub struct Suspect<'a> {
+    pub device: Device,
+    pub stack: StackId,
+    pub trend: &'a Trend,
+    pub unit: Unit,
+    /// One tensor is replaced by a longer one.
+    pub is_concatenated: bool,
+    /// Of its blocks in the scan that explains most of them: the paths into one container, largest first.
+    pub holders: Vec<&'a Holder>,
+    pub keeper: Keeper,
+    pub role: Option<Role>,
+    pub in_autocast: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Keeper {
+    Container(Path),
+    Native,
+    Unknown(Option<FrameId>),
+}
+
+/// Suspects with one cause, the largest first.
+pub type Group<'a> = Vec<Suspect<'a>>;
+
+pub fn groups<'a>(case: &Case<'a>) -> Vec<Group<'a>> {
+    let mut suspects = Vec::new();
+    for (&device, trends) in &case.survey.trends {
+        suspects
+            .extend((0..).zip(trends).filter_map(|(stack, trend)| Suspect::of(case, device, stack, trend)));
+    }
+    name_keepers(case, &mut suspects);
+    suspects.sort_by_key(|suspect| Reverse(suspect.trend.most_bytes()));
+    let mut groups: Vec<Group> = Vec::new();
+    for suspect in suspects {
+        match groups.iter_mut().find(|group| has_same_cause(case, group, &suspect)) {
+            Some(group) => group.push(suspect),
+            None => groups.push(vec![suspect]),
+        }
+    }
+    groups
+}
+
+/// A metric's `preds` and `target` grow for one reason.
+fn has_same_cause(case: &Case, group: &Group, other: &Suspect) -> bool {
+    let (first, site) = (&group[0], |suspect: &Suspect| case.process.stacks.site(suspect.stack));
+    let are_siblings = match (&first.keeper, &other.keeper) {
+        (Keeper::Container(one), Keeper::Container(another)) if one.root == another.root => {
+            match (&one.steps[..], &another.steps[..]) {
+                ([owner @ .., Step::Key(_), _], [same @ .., Step::Key(_), _]) => owner == same,
+                ([owner @ .., Step::Attribute(_), _], [same @ .., Step::Attribute(_), _]) => {
+                    owner == same
+                        && (site(first) == site(other)
+                            || other.trend.most_bytes() < first.trend.most_bytes() / 10)
+                }
+                // A list of outputs, and the graphs that hang from them.
+                (one, another) => one.starts_with(another) || another.starts_with(one),
+            }
+        }
+        _ => false,
+    };
+    first.device == other.device && (are_siblings || group.iter().any(|member| member.keeper == other.keeper))
+}
+
+/// As in `self.seen = torch.cat([self.seen, new])`.
+fn concatenates_onto_itself(source: &str) -> bool {
+    source.split_once(" = ").is_some_and(|(target, value)| {
+        let arguments =
+            ["cat(", "concat(", "concatenate(", "stack("].iter().find_map(|call| value.split_once(call));
+        let mut words =
+            arguments.into_iter().flat_map(|(_, arguments)| arguments.split([',', '(', ')', ' ']));
+        words.any(|word| {
+            word.strip_prefix('[').unwrap_or(word).starts_with(target) && {
+                let rest = &word.strip_prefix('[').unwrap_or(word)[target.len()..];
+                !rest.starts_with(|next: char| next.is_alphanumeric() || next == '_')
+            }
+        })
+    })
+}
+
+impl<'a> Suspect<'a> {
+    fn of(case: &Case<'a>, device: Device, stack: StackId, trend: &'a Trend) -> Option<Self> {
+        let (top, earlier, stacks) = (trend.climb.top, trend.earlier_top, &case.process.stacks);
+        let accumulates = trend.rises() >= FEWEST_RISES && top.blocks >= 2 * earlier.blocks;
+        // Batches that get longer look the same in the events, so this takes the line's word for it.
+        let is_concatenated = !accumulates
+            && trend.climb.swells > FEWEST_RISES
+            && top.bytes / 2 >= earlier.bytes
+            && stacks.innermost_first(stack).next()?.source.as_deref().is_some_and(concatenates_onto_itself);
+        let grows = (accumulates || is_concatenated) && trend.is_still_climbing();
+        (grows && !case.survey.is_in_private_pool(trend.last_address)).then_some(Self {
+            device,
+            stack,
+            trend,
+            unit: case.survey.loops.unit_of(stack)?,
+            is_concatenated,
+            holders: Vec::new(),
+            keeper: Keeper::Unknown(stacks.site(stack)),
+            role: None,
+            in_autocast: false,
+        })
+    }
+
+    /// Takes this scan's word if it explains most of `blocks`, and no fewer bytes than `best`.
+    fn consider(&mut self, sighting: &'a Sighting, blocks: &[&Seen], best: &mut u64) {
+        let mut keepers: FxHashMap<Keeper, Vec<(&Seen, Option<&'a Holder>)>> = FxHashMap::default();
+        for seen in blocks {
+            match sighting.hold(seen) {
+                Hold::Path(holder) => keepers
+                    .entry(Keeper::Container(Path::of(holder).container()))
+                    .or_default()
+                    .push((seen, Some(holder))),
+                Hold::Native => keepers.entry(Keeper::Native).or_default().push((seen, None)),
+                Hold::Unknown => {}
+            }
+        }
+        let bytes = |held: &[(&Seen, _)]| total(held.iter().map(|(seen, _)| seen.block.size));
+        let explained: usize = keepers.values().map(Vec::len).sum();
+        let most = keepers
+            .into_iter()
+            .max_by_key(|(_, held)| (held.len(), bytes(held), Reverse(held[0].0.block.born)));
+        let Some((keeper, mut held)) = most.filter(|(_, held)| held.len() > 1 || self.is_concatenated) else {
+            return;
+        };
+        if explained * 2 > blocks.len() && bytes(&held) >= *best {
+            *best = bytes(&held);
+            held.sort_by_key(|(seen, _)| Reverse(seen.block.size));
+            self.holders = held.iter().filter_map(|(_, holder)| *holder).collect();
+            self.holders.dedup_by(|one, other| std::ptr::eq(*one, *other));
+            (self.keeper, self.role, self.in_autocast) =
+                (keeper, sighting.role(held[0].0), sighting.scan.in_autocast);
+        }
+    }
+}
+
+fn name_keepers<'a>(case: &Case<'a>, suspects: &mut [Suspect<'a>]) {
+    let indexes: FxHashMap<_, _> = suspects
+        .iter()
+        .enumerate()
+        .map(|(index, suspect)| ((suspect.device, suspect.stack), index))
+        .collect();
+    let mut best = vec![0; suspects.len()];
+    for sighting in case.survey.sightings.iter().filter(|_| !indexes.is_empty()) {
+        let mut blocks = vec![Vec::new(); suspects.len()];
+        for seen in &sighting.blocks {
+            let Some(&index) = indexes.get(&(seen.device, seen.block.stack)) else { continue };
+            // The turn's own temporaries have other holders.
+            let lives_on = case.survey.turns_in(seen.block.born + 1..case.survey.death_of(&seen.block)) > 1
+                || case.survey.turns_in(sighting.position..case.survey.end) < 2;
+            if lives_on || suspects[index].is_concatenated {
+                blocks[index].push(seen);
+            }
+        }
+        for ((suspect, blocks), best) in suspects.iter_mut().zip(blocks).zip(&mut best) {
+            if sighting.position >= suspect.trend.climb.began {
+                suspect.consider(sighting, &blocks, best);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_target_among_the_arguments_is_concatenated_onto_itself() {
+        for source in
+            ["self.a = torch.cat([self.a, b])", "c[i] = torch.cat((b, c[i]), 2)", "a = torch.vstack([b, a])"]
+        {
+            assert!(concatenates_onto_itself(source), "{source}");
+        }
+        for source in ["x = torch.cat([x1, x2])", "x = f(x)", "keep(torch.cat([a, b]))"] {
+            assert!(!concatenates_onto_itself(source), "{source}");
+        }
+    }
+}

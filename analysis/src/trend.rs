@@ -1,0 +1,117 @@
+//! How much of one stack's memory is alive as each turn of its loop begins.
+
+use gpuleak_format::Position;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Level {
+    pub blocks: u64,
+    pub bytes: u64,
+}
+
+/// The turns since the level last fell by half.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Climb {
+    pub top: Level,
+    /// How many turns began with more blocks than any before, and how many with more bytes.
+    pub rises: u64,
+    pub swells: u64,
+    /// The turn and the bytes of the first swell and of the last.
+    first: (u64, u64),
+    last: (u64, u64),
+    steepest: u64,
+    pub began: Position,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Trend {
+    pub now: Level,
+    pub climb: Climb,
+    /// The highest of all earlier climbs.
+    pub earlier_top: Level,
+    pub at_exit: Level,
+    pub last_address: u64,
+    turn: u64,
+    /// The most that was live since the last swell.
+    recent_bytes: u64,
+}
+
+impl Trend {
+    /// To be called before each change, with the loop's present turn.
+    #[inline]
+    pub fn catch_up(&mut self, turn: u64, position: Position) {
+        if turn > self.turn {
+            self.sample(position);
+            self.turn = turn;
+        }
+    }
+
+    #[inline]
+    pub fn allocate(&mut self, address: u64, size: u64) {
+        self.now = Level { blocks: self.now.blocks + 1, bytes: self.now.bytes.saturating_add(size) };
+        (self.recent_bytes, self.last_address) = (self.recent_bytes.max(self.now.bytes), address);
+    }
+
+    #[inline]
+    pub fn free(&mut self, size: u64) {
+        self.now =
+            Level { blocks: self.now.blocks.saturating_sub(1), bytes: self.now.bytes.saturating_sub(size) };
+    }
+
+    #[inline]
+    fn sample(&mut self, position: Position) {
+        let (now, top) = (self.now, self.climb.top);
+        if if top.blocks > 2 { now.blocks * 2 < top.blocks } else { now.bytes < top.bytes / 2 } {
+            self.earlier_top = self.earlier_top.max(top);
+            self.climb = Climb { began: position, ..Climb::default() };
+        }
+        let climb = &mut self.climb;
+        climb.rises += u64::from(now.blocks > climb.top.blocks);
+        if now.bytes > climb.top.bytes {
+            climb.last = (self.turn + 1, now.bytes);
+            if climb.swells == 0 {
+                climb.first = climb.last;
+            } else {
+                climb.steepest = climb.steepest.max(now.bytes - climb.top.bytes);
+            }
+            climb.swells += 1;
+            self.recent_bytes = now.bytes;
+        }
+        climb.top = climb.top.max(now);
+    }
+
+    /// The last turn's survivors count too, if they were there at the exit.
+    pub fn rises(&self) -> u64 {
+        self.climb.rises + u64::from(self.at_exit.blocks > self.climb.top.blocks)
+    }
+
+    /// Bytes for each turn. The first swell is left out, as it holds the warm-up.
+    pub fn slope(&self) -> Option<f64> {
+        let Climb { first, last, .. } = self.climb;
+        (last.0 > first.0).then(|| (last.1 - first.1) as f64 / (last.0 - first.0) as f64)
+    }
+
+    /// Whether the turns since the last swell are no more than its usual pauses.
+    pub fn is_still_climbing(&self) -> bool {
+        let Climb { first, last, swells, .. } = self.climb;
+        swells > 1 && (self.turn - last.0) * (swells - 1) <= 2 * (last.0 - first.0)
+    }
+
+    /// The most that outlived a turn, with what the last turn added but without its temporaries.
+    pub fn most_bytes(&self) -> u64 {
+        let climbed = self.climb.top.bytes;
+        self.recent_bytes
+            .min(climbed.saturating_add(self.climb.steepest))
+            .max(climbed)
+            .max(self.earlier_top.bytes)
+    }
+
+    pub fn turns(&self) -> u64 {
+        self.turn
+    }
+}
+
+impl Level {
+    fn max(self, other: Self) -> Self {
+        Self { blocks: self.blocks.max(other.blocks), bytes: self.bytes.max(other.bytes) }
+    }
+}

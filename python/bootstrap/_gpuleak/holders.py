@@ -1,0 +1,74 @@
+"""Gathers what the agent's holder scan needs to know of this interpreter and this PyTorch."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import collections
+import functools
+import gc
+import opcode
+import os
+import sys
+import types
+from typing import Any, Callable
+
+ENABLED = "GPULEAK_NO_HOLDERS" not in os.environ
+
+# The function and the arguments of each `atexit` entry, which the interpreter shows to nobody.
+exit_entries: list[tuple[object, ...]] = []
+
+
+def kit(torch: types.ModuleType, send_segments: Callable[[], object]) -> dict[str, object]:
+    """agent/src/holders reads these by name, and does without those that this PyTorch lacks."""
+    core = torch._C
+    found = {
+        "Parameter": torch.nn.Parameter,
+        "TensorBase": getattr(core, "TensorBase", None) or core._TensorBase,
+        "StorageBase": core.StorageBase,
+        "FunctionBase": core._FunctionBase,
+        "Network": torch.nn.Module,
+        "Optimizer": torch.optim.Optimizer,
+        "CUDAGraph": getattr(core, "_CUDAGraph", None),
+        "Module": types.ModuleType,
+        "Traceback": types.TracebackType,
+        "Frame": types.FrameType,
+        "ThreadLocal": _thread._local,
+        "Deque": collections.deque,
+        "no_torch_function": core.DisableTorchFunction(),
+        "no_dispatch": core._disabled_torch_dispatch_impl,
+        "storage_address": getattr(core, "_data_address", None),
+        "is_autocast_enabled": torch.is_autocast_enabled,
+        "dtypes": {str(kind)[6:]: kind for kind in vars(torch).values() if type(kind) is torch.dtype},
+        "not_users": [os.path.dirname(module.__file__ or "") + os.sep for module in (os, torch)],
+        "opcodes": opcode.opname,
+        "relative_jumps": opcode.hasjrel,
+        "absolute_jumps": opcode.hasjabs,
+        "sys": vars(sys),
+        "gc": vars(gc),
+        "atexit": exit_entries,
+        "send_segments": send_segments,
+    }
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def watch_atexit() -> None:
+    real_register, real_unregister, real_clear = atexit.register, atexit.unregister, atexit._clear
+
+    @functools.wraps(real_register)
+    def register(function: Callable[..., Any], /, *args: object, **kwargs: object) -> object:
+        result = real_register(function, *args, **kwargs)
+        exit_entries.append((function, *args, *kwargs.values()))
+        return result
+
+    @functools.wraps(real_unregister)
+    def unregister(function: Callable[..., Any], /) -> None:
+        real_unregister(function)
+        exit_entries[:] = [entry for entry in exit_entries if entry[0] != function]
+
+    @functools.wraps(real_clear)
+    def clear() -> None:
+        real_clear()
+        exit_entries.clear()
+
+    vars(atexit).update(register=register, unregister=unregister, _clear=clear)

@@ -1,0 +1,77 @@
+//! `gpuleak diff`.
+
+use std::process::ExitCode;
+use std::slice;
+
+use anyhow::{Context, Result, bail};
+use gpuleak_analysis::{Comparison, Finding, Run, Severity, Usage};
+use gpuleak_format::Layer;
+
+use crate::cli::{DiffArguments, ReportFormat};
+use crate::commands::{check_output, choose_device, choose_process, print, write_file};
+use crate::trace::Trace;
+use crate::view::diff::{Diff, Side};
+use crate::view::findings::FindingReport;
+use crate::view::flamegraph::Flamegraph;
+use crate::view::report::notices;
+use crate::view::say;
+use crate::view::scene::Scene;
+
+pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
+    if let Some(output) = &arguments.output {
+        check_output(output, &[&arguments.good, &arguments.bad])?;
+    }
+    let open = |path| Trace::open_all(slice::from_ref(path));
+    let (good, bad) = (open(&arguments.good)?, open(&arguments.bad)?);
+    let traces = [choose_process(&good, arguments.rank, None)?, choose_process(&bad, arguments.rank, None)?];
+    let runs = [run(traces[0], arguments)?, run(traces[1], arguments)?];
+    let comparison = Comparison::of(runs, |side, position| traces[side].ledger_at(position))?;
+
+    let sides = [0, 1].map(|side| {
+        let (process, device) = (&traces[side].process, runs[side].device);
+        let (pid, command) = (process.identity.pid, &process.identity.command);
+        Side { process, pid, device, simulated: process.simulated(), command, notices: notices(traces[side]) }
+    });
+    let findings =
+        new_findings(runs, &comparison).into_iter().map(|found| FindingReport::of(&traces[1].process, found));
+    let diff = Diff::new(sides, &comparison, findings.collect());
+    print(&match arguments.format {
+        ReportFormat::Text => diff.text(),
+        ReportFormat::Json => diff.json()?,
+        ReportFormat::Markdown => diff.markdown(),
+    })?;
+
+    if let Some(output) = &arguments.output {
+        let point = comparison.most_telling().context("the runs share no point to draw")?;
+        let scene = |side: usize| -> Result<Scene> {
+            let (spot, device) = (&point.spots[side], runs[side].device);
+            let usage = Usage::of(traces[side].ledger_at(spot.position)?.device(device), None);
+            Ok(Scene { process: &traces[side].process, device, at: spot.name.clone(), since: None, usage })
+        };
+        write_file(output, &Flamegraph::against(&scene(1)?, &scene(0)?).svg()?)?;
+        say(format!("wrote {}: both runs at {}", output.display(), point.name()));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run<'a>(trace: &'a Trace, arguments: &DiffArguments) -> Result<Run<'a>> {
+    if let Some(reason) = trace.process.blindness(Layer::Live) {
+        bail!("{}: the trace has no blocks to compare: {reason}", trace.path.display());
+    }
+    let device = choose_device(trace, arguments.device).with_context(|| trace.path.display().to_string())?;
+    Ok(Run { case: trace.case()?, device })
+}
+
+fn new_findings([good, bad]: [Run; 2], comparison: &Comparison) -> Vec<Finding> {
+    let key = |run: Run, found: &Finding| {
+        let site = found.site().map(|site| run.case.process.stacks.frame(site));
+        (found.kind, found.severity, site.map(|site| (site.function.clone(), site.source.clone())))
+    };
+    let known: Vec<_> = good.case.findings().iter().map(|found| key(good, found)).collect();
+    let mut found = bad.case.findings();
+    found.retain(|found| found.device == bad.device && !known.contains(&key(bad, found)));
+    if found.iter().all(|found| found.severity == Severity::Info) {
+        found.splice(..0, comparison.peak_shift.clone());
+    }
+    found
+}

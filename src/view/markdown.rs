@@ -1,0 +1,201 @@
+//! Reports to paste into an issue. They name no home folder and no host.
+
+use gpuleak_analysis::Process;
+
+use super::findings::{FailureReport, FindingReport, HoldingReport};
+use super::report::{ProcessReport, Report, Site};
+use super::terminal;
+use super::text::{self, inert, size, size_or_unknown};
+
+const DETAILED_FINDINGS: usize = 10;
+const DETAILED_PROCESSES: usize = 4;
+const ROWS: usize = 8;
+
+/// Everything from the traced program goes through [`Self::code`] or [`Self::prose`].
+pub struct Page {
+    lines: Vec<String>,
+    /// Longest first, with what stands in for each.
+    secrets: Vec<(String, &'static str)>,
+}
+
+impl Page {
+    pub fn new<'a>(processes: impl Iterator<Item = &'a Process>) -> Self {
+        let mut secrets = Vec::new();
+        for identity in processes.map(|process| &process.identity) {
+            let host = identity.host.split('.').next().unwrap_or_default();
+            let known =
+                [(&*identity.folder, "."), (&identity.home, "~"), (&identity.host, "HOST"), (host, "HOST")];
+            secrets
+                .extend(known.map(|(secret, stand_in)| (secret.trim_end_matches('/').to_owned(), stand_in)));
+        }
+        secrets.retain(|(secret, _)| !secret.is_empty());
+        secrets.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
+        secrets.dedup();
+        Self { lines: Vec::new(), secrets }
+    }
+
+    fn scrubbed(&self, text: &str) -> String {
+        let text = self
+            .secrets
+            .iter()
+            .fold(text.into(), |text: String, (secret, stand_in)| replace_word(&text, secret, stand_in));
+        inert(&without_homes(&text))
+    }
+
+    /// A code span, which is also safe in a table's cell.
+    pub fn code(&self, text: &str) -> String {
+        let text = self.scrubbed(text).replace('|', "\u{2223}");
+        let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+        let (fence, gap) =
+            ("`".repeat(longest_run + 1), if longest_run > 0 || text.is_empty() { " " } else { "" });
+        format!("{fence}{gap}{text}{gap}{fence}")
+    }
+
+    /// A sentence that may name the program's variables. Each word that is more than a word becomes code.
+    pub fn prose(&self, text: &str) -> String {
+        let word = |word: &str| {
+            let core = word.trim_end_matches(['.', ',', ':', ';', ')']).trim_start_matches('(');
+            let is_plain =
+                core.chars().all(|character| character.is_alphabetic() || "'-".contains(character))
+                    || core.chars().all(|character| character.is_ascii_digit() || ".,%".contains(character));
+            let end = word.trim_end_matches(['.', ',', ':', ';']).len();
+            if is_plain { word.into() } else { self.code(&word[..end]) + &word[end..] }
+        };
+        self.scrubbed(text).split(' ').map(word).collect::<Vec<String>>().join(" ")
+    }
+
+    pub fn site(&self, site: Option<Site>) -> String {
+        self.code(&text::site(site.map(|site| site.frame)))
+    }
+
+    pub fn line(&mut self, line: impl Into<String>) {
+        self.lines.push(line.into());
+    }
+
+    pub fn table<const N: usize>(&mut self, heads: [&str; N], rows: Vec<[String; N]>) {
+        if !rows.is_empty() {
+            self.line(format!("\n| {} |\n{}|", heads.join(" | "), "|---".repeat(N)));
+            self.lines.extend(rows.iter().map(|row| format!("| {} |", row.join(" | "))));
+        }
+    }
+
+    pub fn findings(&mut self, findings: &[FindingReport], one_of_many: bool) {
+        for (number, finding) in (1..).zip(findings).take(DETAILED_FINDINGS) {
+            self.line(format!("\n### {number}. {}\n", finding.headline(one_of_many)));
+            let source = finding.site.and_then(|site| site.frame.source.as_deref());
+            let source = source.map_or(String::new(), |source| format!(": {}", self.code(source)));
+            self.line(format!("- **At** {}{source}", self.site(finding.site)));
+            if let Some(holder) = &finding.holder {
+                let tensor = finding
+                    .tensor
+                    .as_ref()
+                    .map_or(String::new(), |tensor| format!(", {}", self.code(tensor)));
+                self.line(format!("- **Held by** {}{tensor}", self.code(holder)));
+            }
+            self.line(format!("- **Why:** {}", self.prose(&finding.reasons())));
+            self.line(format!("- **Change:** {}", self.prose(&finding.advice)));
+        }
+        if findings.len() > DETAILED_FINDINGS {
+            self.line(format!("\nThe JSON report has {} more.", findings.len() - DETAILED_FINDINGS));
+        }
+    }
+
+    pub fn environment(&mut self, process: &Process) {
+        self.line(format!(
+            "- Command: {}",
+            self.code(&text::shortened(&self.scrubbed(&text::command(&process.identity.command)), 200))
+        ));
+        let packages =
+            process.packages.values().map(|package| format!("{} {}", package.name, package.version));
+        let versions: Vec<_> = packages.chain([format!("gpuleak {}", process.identity.gpuleak)]).collect();
+        self.line(format!("- Versions: {}", self.code(&versions.join(", "))));
+        if let Some(card) = process.devices.values().next() {
+            let simulated = if process.simulated() == Some(true) { ", **simulated**" } else { "" };
+            self.line(format!("- GPU: {}, {}{simulated}", self.code(&card.name), size(card.total_bytes)));
+        }
+        if let Some(allocator) = &process.allocator {
+            self.line(format!(
+                "- Allocator: {}",
+                self.code(format!("{} {}", allocator.backend, allocator.settings).trim_end())
+            ));
+        }
+    }
+
+    pub fn finish(self) -> String {
+        self.lines.join("\n") + "\n"
+    }
+
+    fn holdings(&mut self, holdings: &[HoldingReport]) {
+        let row = |row: &HoldingReport| [size(row.bytes), self.site(row.site), self.code(&row.keeper())];
+        self.table(["Live", "Site", "Holder"], holdings.iter().take(ROWS).map(row).collect());
+    }
+
+    fn failure(&mut self, failure: &FailureReport) {
+        let (request, live) = (size(failure.requested_bytes), size_or_unknown(failure.live_bytes));
+        self.line(format!(
+            "\nOut of memory at {}: no room for {request} at {}, with {live} live.",
+            failure.at,
+            self.site(failure.site)
+        ));
+        self.holdings(&failure.live);
+        let Some(cache) = &failure.cache else { return };
+        let (free, largest) = (size(cache.free_bytes), size(cache.largest_free_bytes));
+        self.line(format!("\n{free} was cached; the largest free piece was {largest}."));
+        let rows = cache.pinned_segments.iter().take(ROWS).map(|segment| {
+            let pin = segment.pinned_by.first().map(|pin| {
+                format!("{} from {}, {}", size(pin.bytes), self.site(pin.site), self.code(&pin.keeper()))
+            });
+            [segment.room(), pin.unwrap_or(text::UNKNOWN.into())]
+        });
+        self.table(["Segment", "Pinned by"], rows.collect());
+    }
+
+    fn process(&mut self, report: &ProcessReport) {
+        self.line(format!("\n<details><summary>{}</summary>", terminal::status(report)));
+        for notice in &report.notices {
+            self.line(format!("\nNote: {}", self.prose(notice)));
+        }
+        for device in &report.devices {
+            self.line(format!("\n**{}**", text::device_name(report.process, device.device)));
+            self.table(terminal::MARK_HEADS, terminal::mark_rows(&report.marks, device.device));
+            match (&device.out_of_memory, &device.holders) {
+                (Some(failure), _) => self.failure(failure),
+                (None, Some(scan)) => {
+                    self.line(format!("\nHolders {}:", scan.when()));
+                    self.holdings(&scan.live);
+                }
+                (None, None) => {}
+            }
+        }
+        self.line("\n</details>");
+    }
+}
+
+/// Only where it is not part of a longer name.
+fn replace_word(text: &str, secret: &str, stand_in: &str) -> String {
+    let is_name = |character: char| character.is_alphanumeric() || character == '_';
+    let (mut result, mut done) = (String::new(), 0);
+    for (start, _) in text.match_indices(secret) {
+        if !text[..start].ends_with(is_name) && !text[start + secret.len()..].starts_with(is_name) {
+            result.extend([&text[done..start], stand_in]);
+            done = start + secret.len();
+        }
+    }
+    result + &text[done..]
+}
+
+/// Other people's home folders too.
+fn without_homes(text: &str) -> String {
+    let mut parts = text.split("/home/");
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |text, part| text + "~" + &part[part.find(['/', ' ', '\'']).unwrap_or(part.len())..])
+}
+
+pub fn render(report: &Report) -> String {
+    let mut page = Page::new(report.processes.iter().map(|report| report.process));
+    page.line(format!("## gpuleak: {}\n", report.verdict));
+    report.processes.iter().take(1).for_each(|report| page.environment(report.process));
+    page.findings(&report.findings, report.processes.len() > 1);
+    report.processes.iter().take(DETAILED_PROCESSES).for_each(|report| page.process(report));
+    page.finish()
+}
