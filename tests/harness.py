@@ -73,6 +73,10 @@ class Traced:
         (only,) = self.report["processes"]
         return only
 
+    @property
+    def faults(self):
+        return [finding for finding in self.report["findings"] if finding["severity"] != "info"]
+
     def marks(self, kind, device=0):
         """One device's figures at each mark of a kind."""
         marks = (mark for mark in self.process["marks"] if mark["kind"] == kind)

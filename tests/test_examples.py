@@ -1,9 +1,10 @@
 """The two reconstructions, end to end."""
 
+import json
 import re
 
 import pytest
-from harness import EXAMPLES, PYTHON, device, gpuleak, run, svg_texts, trace, trace_capped
+from harness import EXAMPLES, PYTHON, device, gpuleak, line_of, run, svg_texts, trace, trace_capped
 
 FLOOR, WEIGHTS, FIRST_PEAK = 18_087_936, 41_965_568, 228_440_064
 
@@ -27,6 +28,14 @@ def test_fabric_loop(tmp_path, flags, live, peaks):
     printed = re.findall(r"live (\d+) peak (\d+) reserved (\d+)", traced.result.stdout)
     assert found == [tuple(map(int, row)) for row in printed]
     assert [row[:2] for row in found] == list(zip(live, peaks, strict=True))
+
+    stale = ("stale", WEIGHTS, None, "run_epoch() local checkpoint[*]")
+    wanted = {"": [stale], "--fixed": [], "--keep": [("growth", 4 * WEIGHTS, WEIGHTS, "finished[*]"), stale]}
+    for found, (kind, size, rate, holder) in zip(traced.faults, wanted["".join(flags)], strict=True):
+        assert (found["kind"], found["bytes"], found["bytes_per_iteration"]) == (kind, size, rate)
+        assert found["holder"].startswith(holder)
+        text = "torch.load" if kind == "stale" else "layers +="
+        assert found["site"]["line"] == line_of(EXAMPLES / "fabric_loop.py", text)
 
     shown = re.findall(r"^gpuleak: (\w+:\d+) on", traced.result.stderr, re.MULTILINE)
     assert shown == ["step:1", "step:2", "step:4", "fabric:1", "fabric:2", "fabric:3", "fabric:4"]
@@ -56,3 +65,13 @@ def test_resume_oom(tmp_path):
         assert f"at {kind}:1 on cuda:0" in title
         assert dict(frames)["all"] == resumed.marks(kind)[0]["live_bytes"]
         assert not [label for label, _ in frames if "_call_impl" in label]
+
+    (found,) = resumed.faults
+    assert (found["kind"], fresh.faults) == ("fragmentation", [])
+    name, value = re.search(r"(\w+)=(expandable_segments:\w+)", found["advice"]).groups()
+    assert trace_capped(tmp_path, 1440, example, "resume", checkpoint, env={name: value}).faults == []
+
+    diff = json.loads(gpuleak("diff", fresh.folder, resumed.folder, "--format", "json").stdout)
+    assert re.search(r"optimizer's state .* is allocated before the first forward", diff["summary"][0])
+    pairs = [(point["good"]["at"], point["bad"]["at"]) for point in diff["points"]]
+    assert ("step:1", "step:1") in pairs and ("step:2", "step:1") in pairs

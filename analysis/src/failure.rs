@@ -57,7 +57,11 @@ impl<'a> Failure<'a> {
         let last_on = |device| {
             let (mark, request) = requests().rfind(|(_, request)| request.device == device)?;
             let is_here = |position| position == mark.position;
-            let sighting = case.survey.sightings.iter().rfind(|sighting| is_here(sighting.position));
+            let sighting = case
+                .survey
+                .sightings
+                .iter()
+                .find(|sighting| is_here(sighting.position) && sighting.scan.is_final);
             let mut views = case.survey.views.iter().filter(|view| view.snapshot.mark == Some(MarkKind::Oom));
             let segments = views
                 .rfind(|view| is_here(view.position))

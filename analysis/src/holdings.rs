@@ -10,6 +10,7 @@ use crate::sighting::{Hold, Seen, Sighting};
 use crate::{FrameId, Stacks};
 
 pub const NO_PATH: &str = "no Python path";
+const SAVED: &str = "likely saved for the running backward";
 
 #[derive(Clone, Debug)]
 pub struct Holding {
@@ -35,7 +36,11 @@ impl Sighting {
                 None => path.container(),
             });
             let (row, holders) = rows.entry((site, role, container)).or_insert_with(|| {
-                let holder = matches!(hold, Hold::Native).then(|| NO_PATH.into());
+                let is_saved = self.scan.in_backward && stacks.is_in_forward(seen.block.stack);
+                let holder = matches!(hold, Hold::Native)
+                    .then_some(NO_PATH)
+                    .or(is_saved.then_some(SAVED))
+                    .map(Into::into);
                 (Holding { site, holder, tensor: None, role, bytes: 0, blocks: 0 }, Vec::new())
             });
             (row.bytes, row.blocks) = (row.bytes.saturating_add(seen.block.size), row.blocks + 1);

@@ -17,7 +17,7 @@ pub mod units;
 
 pub use compare::{Comparison, Run, site_key};
 pub use failure::{Cache, Failure, Pinned};
-pub use findings::{Case, Finding, Kind, Severity, wrong_devices};
+pub use findings::{Case, Finding, Kind, Severity, findings_of};
 pub use holdings::Holding;
 pub use ledger::{DeviceLedger, Ledger};
 pub use marks::MarkBook;

@@ -4,6 +4,8 @@ use std::fmt::Write;
 
 use gpuleak_format::{Holder, Role, Root, Step};
 
+const SAVED: &str = " → saved tensors";
+
 /// A root, without what changes from scan to scan, and some of the steps from it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Path {
@@ -66,7 +68,7 @@ impl Path {
             Root::Hidden(class) => format!("(an unnamed {class})"),
             Root::Native => "(PyTorch's C++)".into(),
             Root::Cycle { head, around } => {
-                let around = with_steps(head.clone(), around);
+                let around = with_steps(head.clone(), around).replace(SAVED, "");
                 format!(
                     "dead cycle {around} → {head}{}",
                     if self.steps.is_empty() { String::new() } else { format!(", with {head}") }
@@ -89,7 +91,7 @@ fn with_steps<'a>(mut text: String, steps: impl IntoIterator<Item = &'a Step>) -
             Step::Closure(name) => write!(text, " → closure variable {name}"),
             Step::Inside(class) if class == "_lru_cache_wrapper" => write!(text, " → lru_cache"),
             Step::Inside(class) => write!(text, " → (inside the {class})"),
-            Step::Graph => write!(text, ".grad_fn → saved tensors"),
+            Step::Graph => write!(text, ".grad_fn{SAVED}"),
             Step::Onward => write!(text, "…"),
         };
     }

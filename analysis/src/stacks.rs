@@ -5,6 +5,7 @@ use gpuleak_format::{Frame, NO_STACK, Origin, StackId};
 pub type FrameId = u32;
 
 const FORWARD: [(&str, &str); 1] = [("torch/nn/modules/module.py", "_call_impl")];
+const MOVE: [(&str, &str); 1] = [("torch/nn/modules/module.py", "_apply")];
 const LOADS: [(&str, &str); 2] = [("torch/serialization.py", "load"), ("safetensors/torch.py", "load_file")];
 
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +14,7 @@ struct Node {
     frame: FrameId,
     site: FrameId,
     is_in_forward: bool,
+    is_in_move: bool,
     is_in_load: bool,
 }
 
@@ -51,6 +53,7 @@ impl Stacks {
                 frame,
                 site: outer.unwrap_or(frame),
                 is_in_forward: self.is_in_forward(caller) || is(&FORWARD),
+                is_in_move: self.node(caller).is_some_and(|node| node.is_in_move) || is(&MOVE),
                 is_in_load: self.is_in_load(caller) || is(&LOADS),
             });
         }
@@ -86,6 +89,18 @@ impl Stacks {
     #[inline]
     pub fn is_in_forward(&self, stack: StackId) -> bool {
         self.node(stack).is_some_and(|node| node.is_in_forward)
+    }
+
+    /// Inside a walk over a network's layers: a forward, or a move to the device.
+    pub fn is_in_network(&self, stack: StackId) -> bool {
+        self.node(stack).is_some_and(|node| node.is_in_forward || node.is_in_move)
+    }
+
+    /// Whether any frame from `stack` up to, but without, `caller` is the user's.
+    pub fn has_users_frame_below(&self, caller: StackId, stack: StackId) -> bool {
+        let chain = std::iter::successors(Some(stack), |&stack| Some(self.caller(stack)));
+        let mut below = chain.take_while(|&stack| stack > caller).filter_map(|stack| self.node(stack));
+        below.any(|node| self.frame(node.frame).origin == Origin::User)
     }
 
     /// Inside the reading of a checkpoint.

@@ -134,7 +134,7 @@ impl<'a> Pass<'a> {
                     count > 0 && count.abs_diff(found.turns) <= 1
                 });
             let is_large = found.allocations as f64 >= MARKED_SHARE * loops.allocations() as f64;
-            roles[found.clock] = (true, found.is_outermost && is_large && !is_marked_already);
+            roles[found.clock] = (true, found.outer.is_none() && is_large && !is_marked_already);
             loop_ends.extend(roles[found.clock].1.then_some(found.last));
         }
         loop_ends.sort_unstable_by(|one, other| other.cmp(one));

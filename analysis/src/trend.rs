@@ -105,6 +105,11 @@ impl Trend {
             .max(self.earlier_top.bytes)
     }
 
+    /// Without what the first turn left beyond any other's share, such as a workspace made on the same line.
+    pub fn grown_bytes(&self) -> u64 {
+        self.most_bytes() - self.climb.first.1.saturating_sub(self.climb.steepest)
+    }
+
     pub fn turns(&self) -> u64 {
         self.turn
     }

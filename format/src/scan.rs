@@ -7,13 +7,17 @@ use serde::{Deserialize, Serialize};
 pub struct Scan {
     /// It visited every Python object, not only those that the user's own code can reach.
     pub full: bool,
-    /// It ran out of time or room, or had to leave autograd's graphs out.
+    /// It followed a failed allocation, or came at the exit.
+    pub is_final: bool,
+    /// It ran out of time or room.
     pub cut_short: bool,
     /// CUDA tensors whose memory could not be asked for, such as sparse ones.
     pub opaque_tensors: u64,
     /// A CUDA graph reads its inputs without any line naming them.
     pub met_cuda_graph: bool,
     pub in_autocast: bool,
+    /// Then autograd's graphs change without the GIL, and are left out.
+    pub in_backward: bool,
     pub objects: u64,
     pub micros: u64,
     pub holders: Vec<Holder>,
@@ -22,7 +26,7 @@ pub struct Scan {
 impl Scan {
     /// Whether a block that it does not list has no Python path.
     pub fn is_exhaustive(&self) -> bool {
-        self.full && !self.cut_short && self.opaque_tensors == 0
+        self.full && !self.cut_short && !self.in_backward && self.opaque_tensors == 0
     }
 }
 

@@ -1,7 +1,7 @@
 //! The findings of a run, and its out-of-memory errors. The fields are the JSON format.
 
 use gpuleak_analysis::{
-    Cache, Case, Failure, Finding, FrameId, Holding, Kind, Process, Severity, wrong_devices,
+    Cache, Case, Failure, Finding, FrameId, Holding, Kind, Process, Severity, findings_of,
 };
 use gpuleak_format::{Device, Layer, Role};
 use serde::Serialize;
@@ -85,12 +85,7 @@ fn site(process: &Process, site: Option<FrameId>) -> Option<Site<'_>> {
 impl<'a> FindingReport<'a> {
     /// Worst first.
     pub fn all(cases: &[Case<'a>]) -> Vec<Self> {
-        let own = cases
-            .iter()
-            .enumerate()
-            .flat_map(|(index, case)| case.findings().into_iter().map(move |found| (index, found)));
-        let mut found: Vec<_> = own.chain(wrong_devices(cases)).collect();
-        found.sort_by_key(|(index, finding)| (finding.order(), *index));
+        let found = findings_of(cases);
         found.into_iter().map(|(index, finding)| Self::of(cases[index].process, finding)).collect()
     }
 

@@ -23,8 +23,15 @@ impl Page {
         let mut secrets = Vec::new();
         for identity in processes.map(|process| &process.identity) {
             let host = identity.host.split('.').next().unwrap_or_default();
-            let known =
-                [(&*identity.folder, "."), (&identity.home, "~"), (&identity.host, "HOST"), (host, "HOST")];
+            let relative_home =
+                identity.home.strip_prefix(&format!("{}/", identity.folder)).unwrap_or_default();
+            let known = [
+                (&*identity.folder, "."),
+                (&identity.home, "~"),
+                (relative_home, "~"),
+                (&identity.host, "HOST"),
+                (host, "HOST"),
+            ];
             secrets
                 .extend(known.map(|(secret, stand_in)| (secret.trim_end_matches('/').to_owned(), stand_in)));
         }

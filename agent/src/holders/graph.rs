@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use rustc_hash::FxHashMap;
-
+use super::index::Index;
 use super::kinds::{Kind, Kinds};
 use super::roots::Roots;
 use super::tensors::{Link, Memory, Tensors};
@@ -11,7 +10,8 @@ use crate::python::{Arena, Object};
 
 /// Each costs about 80 bytes while the scan runs.
 const MOST_NODES: usize = 3_000_000;
-const VISITS_PER_CLOCK_READING: u32 = 4096;
+const VISITS_PER_CLOCK_READING: u32 = 256;
+const BATCH: usize = 256;
 
 pub type NodeId = u32;
 
@@ -62,7 +62,7 @@ impl Graph<'_> {
     pub fn has_hidden_holder(&self, node: NodeId) -> bool {
         let Node { object, kind, known_references, is_linked_natively, .. } = self.nodes[node as usize];
         // PyTorch keeps one reference to an object whose C++ half is in use.
-        let own = u32::from(is_linked_natively);
+        let own = u32::from(is_linked_natively || kind == Kind::Storage);
         object.reference_count() > known_references + own
             && !(is_linked_natively && kind == Kind::AutogradNode)
     }
@@ -74,9 +74,10 @@ pub struct Explorer<'a, 'b> {
     pub kinds: &'b mut Kinds<'a>,
     pub tensors: &'b mut Tensors<'a>,
     pub arena: &'a Arena,
-    pub ids: FxHashMap<usize, NodeId>,
+    pub ids: Index,
     pub deadline: Instant,
     pub visits: u32,
+    pub children: Vec<Object<'a>>,
     /// A list of every object that the collector tracks, for a full scan.
     pub everything: Option<Object<'a>>,
     /// They change without the GIL while a backward pass runs.
@@ -86,7 +87,7 @@ pub struct Explorer<'a, 'b> {
 
 impl<'a> Explorer<'a, '_> {
     pub fn explore(mut self) -> Graph<'a> {
-        self.ids.reserve(self.everything.map_or(0, Object::length).min(MOST_NODES));
+        self.graph.nodes.reserve(self.everything.map_or(0, Object::length).min(MOST_NODES));
         for start in &self.roots.starts {
             let node = self.refer_to(start.value, start.counted);
             self.graph.starts.push(node);
@@ -94,16 +95,16 @@ impl<'a> Explorer<'a, '_> {
         // What has a name comes first, in case time runs out.
         let mut whole = self.expand_all();
         for object in self.everything.into_iter().flat_map(Object::items) {
-            match self.ids.get(&object.address()) {
-                Some(&node) => self.graph.nodes[node as usize].known_references += 1,
+            match self.ids.get(object.address()) {
+                Some(Some(node)) => self.graph.nodes[node as usize].known_references += 1,
                 None if whole => {
                     self.refer_to(object, true);
                     whole = self.has_room();
                 }
-                None => {}
+                _ => {}
             }
         }
-        self.graph.cut_short = !(whole && self.expand_all()) || self.skips_graphs;
+        self.graph.cut_short = !(whole && self.expand_all());
         self.graph
     }
 
@@ -119,10 +120,7 @@ impl<'a> Explorer<'a, '_> {
         if !object.is_container() {
             return None;
         }
-        let id = match self.ids.get(&object.address()) {
-            Some(&id) => id,
-            None => self.add(object)?,
-        };
+        let id = self.ids.get(object.address()).unwrap_or_else(|| self.add(object))?;
         self.graph.nodes[id as usize].known_references += u32::from(counted);
         Some(id)
     }
@@ -133,6 +131,7 @@ impl<'a> Explorer<'a, '_> {
             || self.roots.closed.contains(&object.address())
             || self.is_out_of_scope(object)
         {
+            self.ids.insert(object.address(), None);
             return None;
         }
         let id = self.graph.nodes.len() as NodeId;
@@ -143,7 +142,7 @@ impl<'a> Explorer<'a, '_> {
             is_linked_natively: false,
             first_edge: 0,
         });
-        self.ids.insert(object.address(), id);
+        self.ids.insert(object.address(), Some(id));
         Some(id)
     }
 
@@ -169,12 +168,27 @@ impl<'a> Explorer<'a, '_> {
         self.graph.expanded += 1;
         self.graph.nodes[id].first_edge = self.graph.edges.len() as u32;
         let Node { object, kind, .. } = self.graph.nodes[id];
+        let mut children = std::mem::take(&mut self.children);
         let whole = object.traverse(|child| {
+            children.push(child);
+            children.len() < BATCH || self.link(&mut children)
+        }) && self.link(&mut children);
+        self.children = children;
+        whole && (!kind.belongs_to_torch() || self.expand_natively(id as NodeId, object, kind))
+    }
+
+    /// In batches, the processor fetches many objects from memory at once.
+    fn link(&mut self, children: &mut Vec<Object<'a>>) -> bool {
+        let mut kept = 0;
+        for index in 0..children.len() {
+            children[kept] = children[index];
+            kept += usize::from(children[index].has_collected_class());
+        }
+        for child in children.drain(..).take(kept) {
             let to = self.refer_to(child, true);
             self.graph.edges.extend(to.map(|to| Edge { to, link: None }));
-            self.has_room()
-        });
-        whole && (!kind.belongs_to_torch() || self.expand_natively(id as NodeId, object, kind))
+        }
+        self.has_room()
     }
 
     fn expand_natively(&mut self, node: NodeId, object: Object<'a>, kind: Kind) -> bool {

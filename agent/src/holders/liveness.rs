@@ -6,8 +6,8 @@ use gpuleak_format::NextUse;
 
 use crate::python::Object;
 
-/// A frame that uses one of these names can read any variable without naming it.
-const REFLECTION: [&str; 6] = ["locals", "vars", "globals", "eval", "exec", "currentframe"];
+/// A frame that calls one of these can read any variable without naming it.
+const REFLECTION: [&str; 4] = ["locals", "globals", "eval", "exec"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Name {
@@ -47,15 +47,21 @@ pub struct Flow {
 impl Flow {
     /// `None` if nothing can be ruled out.
     pub fn of(code: Object, offset: usize, opcodes: &Opcodes) -> Option<Self> {
-        let mut names = code.peek(c"co_names")?.items().filter_map(Object::text);
-        if names.any(|name| REFLECTION.contains(&name)) {
-            return None;
-        }
         let table = code.peek(c"co_exceptiontable");
         // 3.10 has no such table, and numbers its cells apart from its plain variables.
         let first_cell = if table.is_some() { 0 } else { code.peek(c"co_varnames")?.length() };
         let bytes = code.builtin(c"co_code")?;
         let mut instructions = decode(bytes.get().bytes()?, opcodes, first_cell, table.is_some());
+        let names: Vec<_> = code.peek(c"co_names")?.items().map(Object::text).collect();
+        let reflects = |access: &Access| match *access {
+            Access::Read(Name::Global(index)) => {
+                names.get(index).copied().flatten().is_some_and(|name| REFLECTION.contains(&name))
+            }
+            _ => false,
+        };
+        if instructions.iter().flat_map(|instruction| &instruction.accesses).any(reflects) {
+            return None;
+        }
         let handlers = match table {
             Some(table) => handlers_in_table(table.bytes()?),
             None => handlers_of_blocks(bytes.get().bytes()?, &instructions, opcodes),

@@ -5,6 +5,7 @@
 
 pub mod alarm;
 mod graph;
+mod index;
 mod kinds;
 mod liveness;
 mod names;
@@ -73,11 +74,12 @@ pub fn look(gil: Gil, is_final: bool) -> Option<()> {
             && let Some(full) = timed_scan(kit, plan, true, is_final, channel)
         {
             plan.note_full_scan(mystery);
+            let found = |scan: &Scan| scan.holders.iter().map(|holder| holder.addresses.len()).sum::<usize>();
             let micros = scan.micros + full.micros;
-            scan = Scan { micros, ..if full.cut_short && full.objects < scan.objects { scan } else { full } };
+            scan = Scan { micros, ..if full.cut_short && found(&full) < found(&scan) { scan } else { full } };
         }
         // No tensor that it lists can be freed before this thread lets go of the GIL.
-        channel.tell(&Message::Scan(scan));
+        channel.tell(&Message::Scan(Scan { is_final, ..scan }));
     }
     alarm::set(|so_far| plan.gap(so_far));
     Some(())

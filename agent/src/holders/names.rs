@@ -103,7 +103,7 @@ impl<'a> Names<'a> {
             return;
         }
         if parent.class_name() == "function" {
-            let names = parent.peek(c"__code__").and_then(|code| Scope::free_variables(code));
+            let names = parent.peek(c"__code__").and_then(Scope::free_variables);
             if let Some((cells, names)) = parent.peek(c"__closure__").zip(names) {
                 wanted.offer(cells.address(), || Naming::plumbing(Guise::Cells(names)));
             }

@@ -17,15 +17,22 @@ const MOST_STEPS: usize = 24;
 
 type PathId = u32;
 
+/// How a path ends.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum End {
+    Root(Root),
+    Step(PathId, Step),
+}
+
 /// Paths that share a start share its entries.
 #[derive(Default)]
 struct Paths {
-    entries: Vec<(Result<(PathId, Step), Root>, usize)>,
-    ids: FxHashMap<Result<(PathId, Step), Root>, PathId>,
+    entries: Vec<(End, usize)>,
+    ids: FxHashMap<End, PathId>,
 }
 
 impl Paths {
-    fn intern(&mut self, entry: Result<(PathId, Step), Root>, length: usize) -> PathId {
+    fn intern(&mut self, entry: End, length: usize) -> PathId {
         *self.ids.entry(entry).or_insert_with_key(|entry| {
             self.entries.push((entry.clone(), length));
             self.entries.len() as PathId - 1
@@ -33,7 +40,10 @@ impl Paths {
     }
 
     fn last(&self, path: PathId) -> Option<(PathId, &Step)> {
-        self.entries[path as usize].0.as_ref().ok().map(|(before, step)| (*before, step))
+        match &self.entries[path as usize].0 {
+            End::Step(before, step) => Some((*before, step)),
+            End::Root(_) => None,
+        }
     }
 
     /// A graph or a linked list is as long as the job is old, so its steps fold into one.
@@ -55,18 +65,18 @@ impl Paths {
             }
             _ => {}
         }
-        self.intern(Ok((path, step)), length + 1)
+        self.intern(End::Step(path, step), length + 1)
     }
 
     fn spell(&self, mut path: PathId) -> (Root, Vec<Step>) {
         let mut steps = Vec::new();
         loop {
             match &self.entries[path as usize].0 {
-                Ok((before, step)) => {
+                End::Step(before, step) => {
                     steps.insert(0, step.clone());
                     path = *before;
                 }
-                Err(root) => return (root.clone(), steps),
+                End::Root(root) => return (root.clone(), steps),
             }
         }
     }
@@ -143,12 +153,12 @@ impl<'a, 'b> Writer<'a, 'b> {
             _ if kind.belongs_to_torch() => (Root::Native, None),
             _ => (Root::Hidden(object.class_name()), None),
         };
-        let path = self.paths.intern(Err(root), 0);
+        let path = self.paths.intern(End::Root(root), 0);
         Place { path, traits: Traits { unused, ..Traits::default() }, ..Place::default() }
     }
 
     fn way_around(&mut self, head: NodeId) -> Vec<Step> {
-        let mut place = Place { path: self.paths.intern(Err(Root::Native), 0), ..Place::default() };
+        let mut place = Place { path: self.paths.intern(End::Root(Root::Native), 0), ..Place::default() };
         let mut node = head;
         for &next in self.reach.cycles[&head].iter().chain([&head]) {
             place = self.place_children(node, place, &[(next, None)])[0];

@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use gpuleak_format::{NextUse, Root, Scan};
 
-/// Seconds at the start, and a share of the time since.
-const QUICK: (f64, f64) = (0.15, 0.002);
-const FULL: (f64, f64) = (0.35, 0.002);
-/// For the scans after a failed allocation, and for that at the exit.
-const FINAL: (f64, f64) = (0.25, 0.001);
-const LONGEST_SCAN: Duration = Duration::from_secs(2);
+/// Seconds for the first minute, and a share of the time after it.
+const QUICK: (f64, f64) = (0.16, 0.004);
+const FULL: (f64, f64) = (0.9, 0.01);
+/// For the quick scans after a failed allocation, and for that at the exit.
+const FINAL: (f64, f64) = (0.1, 0.001);
+const FIRST_MINUTE: Duration = Duration::from_secs(60);
+const LONGEST_SCAN: Duration = Duration::from_secs(4);
 /// With less time than this, a scan would see nothing.
 const SHORTEST_SCAN: Duration = Duration::from_millis(10);
 
@@ -34,7 +35,8 @@ impl Budget {
 
     /// The time for the next scan, if that is enough for one like the last.
     fn room(&self, age: Duration) -> Option<Duration> {
-        let earned = Duration::from_secs_f64(self.terms.0) + age.mul_f64(self.terms.1);
+        let earned =
+            Duration::from_secs_f64(self.terms.0) + age.saturating_sub(FIRST_MINUTE).mul_f64(self.terms.1);
         Some(earned.saturating_sub(self.spent).min(LONGEST_SCAN)).filter(|&room| room >= self.last)
     }
 
@@ -97,8 +99,8 @@ impl Plan {
 
     fn budget(&mut self, full: bool, is_final: bool) -> &mut Budget {
         match (is_final, full) {
-            (true, _) => &mut self.last,
-            (false, true) => &mut self.full,
+            (_, true) => &mut self.full,
+            (true, false) => &mut self.last,
             (false, false) => &mut self.quick,
         }
     }

@@ -197,8 +197,7 @@ impl<'a> GlobalUses<'a> {
                 waiting.push(inner);
             }
         }
-        uses.flow = (!["globals", "eval", "exec"].iter().any(|name| uses.in_functions.contains(name)))
-            .then_some(flow);
+        uses.flow = (!uses.in_functions.contains("globals")).then_some(flow);
         uses
     }
 

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use gpuleak_format::Scan;
-use rustc_hash::FxHashMap;
 
 use super::graph::{Explorer, Graph};
+use super::index::Index;
 use super::kinds::{Kind, Kinds};
 use super::paths::Writer;
 use super::reach::Reach;
@@ -17,7 +17,7 @@ use crate::{backward, devices};
 /// So that a scan's message takes a fraction of the ring.
 const MOST_LEAVES: usize = 100_000;
 /// The rest of a scan's time is for finding and naming paths.
-const SHARE_FOR_EXPLORING: f64 = 0.6;
+const SHARE_FOR_EXPLORING: f64 = 0.7;
 
 pub fn scan(kit: Object, full: bool, limit: Duration) -> Option<Scan> {
     let began = Instant::now();
@@ -39,9 +39,10 @@ pub fn scan(kit: Object, full: bool, limit: Duration) -> Option<Scan> {
             kinds: &mut kinds,
             tensors: &mut tensors,
             arena: &arena,
-            ids: FxHashMap::default(),
+            ids: Index::default(),
             deadline: began + limit.mul_f64(SHARE_FOR_EXPLORING),
             visits: 0,
+            children: Vec::new(),
             everything,
             skips_graphs: backward::is_running(),
             skips_gradients: backward::is_running() && !is_only_worker,
@@ -56,9 +57,10 @@ pub fn scan(kit: Object, full: bool, limit: Duration) -> Option<Scan> {
             opaque_tensors: graph.opaque_tensors,
             met_cuda_graph: graph.nodes.iter().any(|node| node.kind == Kind::CudaGraph),
             in_autocast: ask(c"is_autocast_enabled").is_some_and(|answer| answer.get().is_true()),
+            in_backward: backward::is_running(),
             objects: graph.nodes.len() as u64,
-            micros: 0,
             holders: Writer::new(&graph, &reach, &roots).holders(&tensors),
+            ..Scan::default()
         }
     };
     scan.micros = began.elapsed().as_micros() as u64;

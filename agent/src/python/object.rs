@@ -69,7 +69,7 @@ api! {
     PyLong_AsLongLong(usize) -> i64;
     PyObject_GenericGetDict(usize, usize) -> usize;
     PyObject_IS_GC(usize) -> c_int;
-    PyObject_Vectorcall(usize, *const usize, usize, usize) -> usize;
+    PyObject_VectorcallDict(usize, *const usize, usize, usize) -> usize;
     PyTuple_GetItem(usize, isize) -> usize;
     PyTuple_Size(usize) -> isize;
     PyUnicode_AsUTF8AndSize(usize, &mut isize) -> *const u8;
@@ -187,11 +187,17 @@ impl<'a> Object<'a> {
         self.class_has(HEAP_TYPE)
     }
 
+    #[inline]
+    pub fn has_collected_class(self) -> bool {
+        self.class_has(HAS_GC)
+    }
+
     /// Whether the collector can ask it what it refers to.
     #[inline]
     pub fn is_container(self) -> bool {
-        // SAFETY: it takes any object.
-        self.class_has(HAS_GC) && unsafe { (self.gil.0.PyObject_IS_GC)(self.address) != 0 }
+        // SAFETY: it takes any object. Only for types does the answer differ from one to the next.
+        self.class_has(HAS_GC)
+            && (!self.is_class() || unsafe { (self.gil.0.PyObject_IS_GC)(self.address) != 0 })
     }
 
     /// The name of its type, without a module.
@@ -346,7 +352,9 @@ impl<'a> Object<'a> {
     pub unsafe fn call<const N: usize>(self, arguments: [Self; N]) -> Option<Owned<'a>> {
         let arguments = arguments.map(Self::address);
         // SAFETY: all of them are live objects.
-        unsafe { self.gil.result((self.gil.0.PyObject_Vectorcall)(self.address, arguments.as_ptr(), N, 0)) }
+        unsafe {
+            self.gil.result((self.gil.0.PyObject_VectorcallDict)(self.address, arguments.as_ptr(), N, 0))
+        }
     }
 
     pub fn keep(self) -> Owned<'a> {

@@ -6,6 +6,8 @@ use super::suspects::Suspect;
 use super::{Case, Kind};
 use crate::paths::Path;
 
+const SAVE_FOR_BACKWARD: &str = "Keep tensors with ctx.save_for_backward, not as attributes of ctx.";
+
 pub fn for_growth(kind: Kind, suspect: &Suspect, case: &Case) -> String {
     let Some(holder) = suspect.holders.first() else {
         return match kind {
@@ -70,6 +72,10 @@ pub fn for_growth(kind: Kind, suspect: &Suspect, case: &Case) -> String {
 }
 
 pub fn for_cycle(path: &Path) -> String {
+    if matches!(&path.root, Root::Cycle { head, around } if head.ends_with("Backward") && around.contains(&Step::Graph))
+    {
+        return SAVE_FOR_BACKWARD.into();
+    }
     let link = match &path.root {
         Root::Cycle { around, .. } => around.iter().find_map(|step| match step {
             Step::Attribute(name) | Step::Closure(name) if !name.starts_with("__") => {
@@ -113,10 +119,7 @@ pub fn native_owner(group: &[Suspect], case: &Case) -> (&'static str, &'static s
         frames.any(|frame| frame.source.as_deref().is_some_and(|source| source.contains(word)))
     };
     if any_in("torch/autograd/function.py") {
-        (
-            "likely a custom Function's ctx",
-            "Keep tensors with ctx.save_for_backward, not as attributes of ctx.",
-        )
+        ("likely a custom Function's ctx", SAVE_FOR_BACKWARD)
     } else if any_in("torch/autograd/__init__.py") || mentions("create_graph") {
         (
             "likely an autograd graph that a .grad refers back to",

@@ -39,11 +39,11 @@ pub fn find(case: &Case, explained: &mut Explained) -> Vec<Finding> {
                 let seen = total(blocks.iter().map(|(block, _)| block.size));
                 let trend = survey.trends.get(&device).and_then(|trends| trends.get(stack as usize));
                 let piles_up = trend.filter(|trend| {
-                    trend.earlier_top.blocks.max(trend.climb.top.blocks) > 2 * blocks.len().min(1) as u64
+                    trend.earlier_top.blocks.max(trend.climb.top.blocks) > 2
                         && (recurs || trend.earlier_top.blocks > 2)
                 });
                 let most = garbage.stacks.entry(stack).or_default();
-                *most = seen.max(*most).max(piles_up.map_or(0, |trend| trend.most_bytes()));
+                *most = seen.max(*most).max(piles_up.map_or(0, |trend| trend.grown_bytes()));
                 garbage.holders.extend(blocks.iter().map(|(_, holder)| *holder));
                 garbage.recurs |= piles_up.is_some();
             }

@@ -1,6 +1,6 @@
 //! Memory that grows with a loop: `growth`, `retained-graph`, `held-natively`, and a `cycle` that piles up.
 
-use gpuleak_format::{Holder, Origin, Role, Root, Step};
+use gpuleak_format::{Holder, Role, Root};
 
 use super::suspects::{self, Group, Keeper, Suspect};
 use super::{Case, Explained, Finding, Kind, MIB, Severity, advice, total};
@@ -21,15 +21,16 @@ pub fn find(case: &Case, explained: &mut Explained) -> Vec<Finding> {
         }
         Some(finding)
     };
-    suspects::groups(case).into_iter().filter_map(judge).collect()
+    suspects::groups(case, |suspect| is_by_design(case, suspect)).into_iter().filter_map(judge).collect()
 }
 
 fn judge(case: &Case, group: &Group) -> Option<Finding> {
-    let (first, bytes) = (&group[0], total(group.iter().map(|suspect| suspect.trend.most_bytes())));
-    let (turns, rises) = (first.trend.turns(), first.trend.rises().max(first.trend.climb.swells));
+    let (first, bytes) = (&group[0], total(group.iter().map(|suspect| suspect.trend.grown_bytes())));
+    let (turns, rises) =
+        (turns_that_count(case, group, bytes), first.trend.rises().max(first.trend.climb.swells));
     let within = &case.survey.loops.all[first.unit.within];
     let kind = kind_of(group, bytes);
-    if (bytes < MIB && rises < FEWEST_SMALL_RISES) || is_by_design(case, first, within, kind) {
+    if bytes < MIB && rises < FEWEST_SMALL_RISES {
         return None;
     }
     // Members in another loop count for their share of this one's turns.
@@ -37,8 +38,11 @@ fn judge(case: &Case, group: &Group) -> Option<Finding> {
         suspect.trend.slope().unwrap_or(0.0) * suspect.trend.turns() as f64 / turns as f64
     };
     let slope = group.iter().map(rate).sum::<f64>().round() as u64;
-    let same_keeper = || group.iter().filter(|suspect| suspect.keeper == first.keeper);
-    let holders: Vec<&Holder> = same_keeper().flat_map(|suspect| suspect.holders.iter().copied()).collect();
+    let is_major = |suspect: &&Suspect| {
+        suspect.keeper == first.keeper && suspect.trend.grown_bytes() >= first.trend.grown_bytes() / 20
+    };
+    let holders: Vec<&Holder> =
+        group.iter().filter(is_major).flat_map(|suspect| suspect.holders.iter().copied()).collect();
     let excuse = excuse(case, group, within, kind, bytes);
     let advice = match &excuse {
         Some((_, advice)) => advice.to_string(),
@@ -47,7 +51,7 @@ fn judge(case: &Case, group: &Group) -> Option<Finding> {
     let severity = if excuse.is_some() { Severity::Info } else { Severity::Leak };
     let mut finding = Finding::new(kind, severity, first.device, bytes, advice).held_by(&holders);
     finding.bytes_per_iteration = Some(slope);
-    finding.sites = case.sites(group.iter().map(|suspect| (suspect.stack, suspect.trend.most_bytes())));
+    finding.sites = case.sites(group.iter().map(|suspect| (suspect.stack, suspect.trend.grown_bytes())));
     finding.evidence.push(format!("It rose in {} of {}.", rises.min(turns), count(turns, "iteration")));
     match first.keeper {
         Keeper::Native => {
@@ -65,14 +69,24 @@ fn judge(case: &Case, group: &Group) -> Option<Finding> {
     Some(finding)
 }
 
-fn kind_of(group: &Group, bytes: u64) -> Kind {
-    let in_graph = |suspect: &&Suspect| {
-        suspect.holders.first().is_some_and(|holder| holder.steps.contains(&Step::Graph))
+/// What is kept once in each turn of the loop around, such as a trial's optimizer, grows with that loop.
+fn turns_that_count(case: &Case, group: &Group, bytes: u64) -> u64 {
+    let (loops, turns) = (&case.survey.loops.all, group[0].trend.turns());
+    let Some(outer) = loops[group[0].unit.within].outer.map(|outer| loops[outer.within].turns) else {
+        return turns;
     };
+    let keeps_its_pace = |suspect: &Suspect| {
+        suspect.trend.grown_bytes() >= bytes / 20 && suspect.trend.climb.rises.abs_diff(outer) <= 1
+    };
+    if group.iter().any(keeps_its_pace) { outer } else { turns }
+}
+
+fn kind_of(group: &Group, bytes: u64) -> Kind {
+    let in_graph = |suspect: &&Suspect| suspect.is_in_graph();
     match &group[0].keeper {
         Keeper::Native => Kind::HeldNatively,
         Keeper::Container(Path { root: Root::Cycle { .. }, .. }) => Kind::Cycle,
-        _ if total(group.iter().filter(in_graph).map(|suspect| suspect.trend.most_bytes())) > bytes / 10 => {
+        _ if total(group.iter().filter(in_graph).map(|suspect| suspect.trend.grown_bytes())) > bytes / 10 => {
             Kind::RetainedGraph
         }
         _ => Kind::Growth,
@@ -89,7 +103,8 @@ fn steps_in(case: &Case, within: &Loop) -> usize {
 }
 
 /// Loops whose very job is to pile things up, and which have an end.
-fn is_by_design(case: &Case, first: &Suspect, within: &Loop, kind: Kind) -> bool {
+fn is_by_design(case: &Case, first: &Suspect) -> bool {
+    let within = &case.survey.loops.all[first.unit.within];
     if steps_in(case, within) >= 2 {
         return false;
     }
@@ -103,17 +118,16 @@ fn is_by_design(case: &Case, first: &Suspect, within: &Loop, kind: Kind) -> bool
     let only_builds = survivors() * 3 >= within.allocations * 2 - within.allocations * 2 / within.turns;
     let work_follows = case.is_long(within.last + 1..case.survey.end + 1)
         || case.steps_in(within.last..case.survey.end + 1) > 0;
-    let depth = stacks.innermost_first(first.stack).count() - stacks.innermost_first(within.caller).count();
-    let is_librarys =
-        stacks.innermost_first(first.stack).take(depth.max(1)).all(|frame| frame.origin != Origin::User);
+    let is_librarys = stacks.site(first.stack).is_some()
+        && !stacks.has_users_frame_below(within.caller.min(stacks.caller(first.stack)), first.stack);
     let is_freed = first.trend.at_exit.blocks * 2 < first.trend.climb.top.blocks.max(1);
     // Every step of a recurrence stays until the one backward that follows it.
-    let is_unrolled = kind == Kind::RetainedGraph && case.steps_in(within.last..case.survey.end + 1) > 0;
+    let is_unrolled = first.is_in_graph() && case.steps_in(within.last..case.survey.end + 1) > 0;
     first.role == Some(Role::Workspace)
         || is_unrolled
         || (only_builds && (work_follows || first.role.is_some() || is_librarys))
-        || (is_librarys && (is_freed || first.role.is_some()) && kind == Kind::Growth)
-        || stacks.is_in_load(first.stack) && depth < 2
+        || (is_librarys && (is_freed || first.role.is_some()) && !first.is_in_graph())
+        || stacks.is_in_load(within.caller)
 }
 
 /// Why it is no leak although it grew to the end of its loop, and what to say instead.
@@ -126,7 +140,7 @@ fn excuse(
 ) -> Option<(&'static str, &'static str)> {
     let (first, loops) = (&group[0], &case.survey.loops);
     let blocks = total(group.iter().map(|suspect| suspect.trend.climb.top.blocks + 1));
-    let later = loops.all.iter().filter(|other| other.is_outermost && other.first > within.last);
+    let later = loops.all.iter().filter(|other| other.outer.is_none() && other.first > within.last);
     let is_training = steps_in(case, within) >= 2;
     let is_preparation = !is_training && total(later.map(|other| other.allocations)) >= within.allocations;
     let is_minor = within.allocations < loops.allocations() / 5;
@@ -140,7 +154,7 @@ fn excuse(
         ))
     } else if kind == Kind::Growth
         && !is_training
-        && (is_preparation || is_freed && (is_minor || first.is_concatenated))
+        && (is_preparation || is_freed && (is_minor || first.is_concatenated || bytes < MIB))
     {
         Some((
             "The loop came to its end, and the growth with it.",

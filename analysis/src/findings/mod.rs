@@ -13,7 +13,6 @@ mod suspects;
 use std::cmp::Reverse;
 use std::ops::Range;
 
-pub use devices::wrong_devices;
 use gpuleak_format::{Device, Holder, Layer, Mark, MarkKind, Position, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -149,6 +148,23 @@ impl Finding {
             ..self
         }
     }
+}
+
+/// The findings of a run, worst first, each with the index of its process.
+pub fn findings_of(cases: &[Case]) -> Vec<(usize, Finding)> {
+    let mut found = devices::wrong_devices(cases);
+    let strays: FxHashSet<_> = found.iter().map(|(index, finding)| (*index, finding.device)).collect();
+    for (index, case) in cases.iter().enumerate() {
+        // All that is on a wrong device is waste, and has been counted.
+        let is_new = |finding: &Finding| {
+            finding.severity == Severity::Leak
+                || finding.kind == Kind::Oom
+                || !strays.contains(&(index, finding.device))
+        };
+        found.extend(case.findings().into_iter().filter(is_new).map(|finding| (index, finding)));
+    }
+    found.sort_by_key(|(index, finding)| (finding.order(), *index));
+    found
 }
 
 impl Case<'_> {

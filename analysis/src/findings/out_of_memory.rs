@@ -4,6 +4,13 @@ use super::{Case, Finding, Kind, Severity};
 use crate::failure::{Cache, Failure};
 use crate::units::{count, size};
 
+/// Under a Trainer they all have one site, so the inner frames tell them apart.
+const PHASES: [(&str, &str); 3] = [
+    ("torch/autograd/graph.py", "backward"),
+    ("torch/nn/modules/", "a forward"),
+    ("torch/optim/", "the optimizer"),
+];
+
 /// `others` are the findings so far, one of which may be the cause.
 pub fn judge(case: &Case, failure: &Failure, others: &[Finding]) -> Finding {
     let (device, request) = (failure.device, failure.requested_bytes);
@@ -47,6 +54,10 @@ pub fn judge(case: &Case, failure: &Failure, others: &[Finding]) -> Finding {
         }
     };
     finding.sites = case.sites([(failure.mark.stack, request)].into_iter());
+    let frames = || case.process.stacks.innermost_first(failure.mark.stack);
+    let phase =
+        PHASES.iter().find(|(folder, _)| frames().take(8).any(|frame| frame.file.starts_with(folder)));
+    finding.evidence.extend(phase.map(|(_, phase)| format!("It failed in {phase}.")));
     if !failure.is_fatal {
         finding.evidence.push(format!("The job survived {}.", count(failure.count as u64, "such error")));
     }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gpuleak_format::{Device, Holder, Role, StackId, Step};
+use gpuleak_format::{Device, Holder, Role, Root, StackId, Step};
 use rustc_hash::FxHashMap;
 
 use super::{Case, total};
@@ -38,14 +38,15 @@ pub enum Keeper {
 /// Suspects with one cause, the largest first.
 pub type Group<'a> = Vec<Suspect<'a>>;
 
-pub fn groups<'a>(case: &Case<'a>) -> Vec<Group<'a>> {
+pub fn groups<'a>(case: &Case<'a>, is_innocent: impl Fn(&Suspect) -> bool) -> Vec<Group<'a>> {
     let mut suspects = Vec::new();
     for (&device, trends) in &case.survey.trends {
         suspects
             .extend((0..).zip(trends).filter_map(|(stack, trend)| Suspect::of(case, device, stack, trend)));
     }
     name_keepers(case, &mut suspects);
-    suspects.sort_by_key(|suspect| Reverse(suspect.trend.most_bytes()));
+    suspects.retain(|suspect| !is_innocent(suspect));
+    suspects.sort_by_key(|suspect| Reverse(suspect.trend.grown_bytes()));
     let mut groups: Vec<Group> = Vec::new();
     for suspect in suspects {
         match groups.iter_mut().find(|group| has_same_cause(case, group, &suspect)) {
@@ -66,7 +67,7 @@ fn has_same_cause(case: &Case, group: &Group, other: &Suspect) -> bool {
                 ([owner @ .., Step::Attribute(_), _], [same @ .., Step::Attribute(_), _]) => {
                     owner == same
                         && (site(first) == site(other)
-                            || other.trend.most_bytes() < first.trend.most_bytes() / 10)
+                            || other.trend.grown_bytes() < first.trend.grown_bytes() / 10)
                 }
                 // A list of outputs, and the graphs that hang from them.
                 (one, another) => one.starts_with(another) || another.starts_with(one),
@@ -116,8 +117,12 @@ impl<'a> Suspect<'a> {
         })
     }
 
-    /// Takes this scan's word if it explains most of `blocks`, and no fewer bytes than `best`.
-    fn consider(&mut self, sighting: &'a Sighting, blocks: &[&Seen], best: &mut u64) {
+    pub fn is_in_graph(&self) -> bool {
+        self.holders.first().is_some_and(|holder| holder.steps.contains(&Step::Graph))
+    }
+
+    /// What a scan says of `blocks`, if it explains most of them.
+    fn testimony(&self, sighting: &'a Sighting, blocks: &[&Seen]) -> Option<Testimony<'a>> {
         let mut keepers: FxHashMap<Keeper, Vec<(&Seen, Option<&'a Holder>)>> = FxHashMap::default();
         for seen in blocks {
             match sighting.hold(seen) {
@@ -134,18 +139,43 @@ impl<'a> Suspect<'a> {
         let most = keepers
             .into_iter()
             .max_by_key(|(_, held)| (held.len(), bytes(held), Reverse(held[0].0.block.born)));
-        let Some((keeper, mut held)) = most.filter(|(_, held)| held.len() > 1 || self.is_concatenated) else {
-            return;
+        let (keeper, held) = most
+            .filter(|(_, held)| (held.len() > 1 || self.is_concatenated) && explained * 2 > blocks.len())?;
+        let mut holders: Vec<(&Holder, u64)> = Vec::new();
+        for (seen, holder) in held.iter().filter_map(|(seen, holder)| Some((seen, (*holder)?))) {
+            match holders.iter_mut().find(|(known, _)| std::ptr::eq(*known, holder)) {
+                Some((_, sum)) => *sum = sum.saturating_add(seen.block.size),
+                None => holders.push((holder, seen.block.size)),
+            }
+        }
+        holders.sort_by_key(|(_, sum)| Reverse(*sum));
+        let least = holders.first().map_or(0, |(_, most)| most / 2);
+        let holders =
+            holders.into_iter().filter(|(_, sum)| *sum >= least).map(|(holder, _)| holder).collect();
+        Some(Testimony { keeper, holders, bytes: bytes(&held), role: sighting.role(held[0].0), sighting })
+    }
+
+    /// Of the scans that saw enough, the one with the shortest path.
+    fn believe(&mut self, testimonies: Vec<Testimony<'a>>) {
+        let most = testimonies.iter().map(|testimony| testimony.bytes).max().unwrap_or(0);
+        self.in_autocast = testimonies.iter().any(|testimony| testimony.sighting.scan.in_autocast);
+        let length = |testimony: &Testimony| match &testimony.keeper {
+            Keeper::Container(path) if !matches!(path.root, Root::Hidden(_)) => path.steps.len(),
+            _ => usize::MAX,
         };
-        if explained * 2 > blocks.len() && bytes(&held) >= *best {
-            *best = bytes(&held);
-            held.sort_by_key(|(seen, _)| Reverse(seen.block.size));
-            self.holders = held.iter().filter_map(|(_, holder)| *holder).collect();
-            self.holders.dedup_by(|one, other| std::ptr::eq(*one, *other));
-            (self.keeper, self.role, self.in_autocast) =
-                (keeper, sighting.role(held[0].0), sighting.scan.in_autocast);
+        let credible = testimonies.into_iter().rev().filter(|testimony| testimony.bytes >= most / 4);
+        if let Some(best) = credible.min_by_key(length) {
+            (self.keeper, self.holders, self.role) = (best.keeper, best.holders, best.role);
         }
     }
+}
+
+struct Testimony<'a> {
+    keeper: Keeper,
+    holders: Vec<&'a Holder>,
+    bytes: u64,
+    role: Option<Role>,
+    sighting: &'a Sighting,
 }
 
 fn name_keepers<'a>(case: &Case<'a>, suspects: &mut [Suspect<'a>]) {
@@ -154,7 +184,7 @@ fn name_keepers<'a>(case: &Case<'a>, suspects: &mut [Suspect<'a>]) {
         .enumerate()
         .map(|(index, suspect)| ((suspect.device, suspect.stack), index))
         .collect();
-    let mut best = vec![0; suspects.len()];
+    let mut testimonies: Vec<_> = suspects.iter().map(|_| Vec::new()).collect();
     for sighting in case.survey.sightings.iter().filter(|_| !indexes.is_empty()) {
         let mut blocks = vec![Vec::new(); suspects.len()];
         for seen in &sighting.blocks {
@@ -166,12 +196,13 @@ fn name_keepers<'a>(case: &Case<'a>, suspects: &mut [Suspect<'a>]) {
                 blocks[index].push(seen);
             }
         }
-        for ((suspect, blocks), best) in suspects.iter_mut().zip(blocks).zip(&mut best) {
+        for ((suspect, blocks), heard) in suspects.iter().zip(blocks).zip(&mut testimonies) {
             if sighting.position >= suspect.trend.climb.began {
-                suspect.consider(sighting, &blocks, best);
+                heard.extend(suspect.testimony(sighting, &blocks));
             }
         }
     }
+    suspects.iter_mut().zip(testimonies).for_each(|(suspect, heard)| suspect.believe(heard));
 }
 
 #[cfg(test)]

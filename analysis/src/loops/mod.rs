@@ -11,7 +11,7 @@ mod flow;
 pub use clocks::{Clock, ClockId, Clocks, Tick};
 pub use flow::Flow;
 use flow::{Part, Parts};
-use gpuleak_format::{Position, StackId};
+use gpuleak_format::{NO_STACK, Position, StackId};
 
 use crate::Stacks;
 
@@ -28,7 +28,7 @@ pub struct Loop {
     pub first: Position,
     pub last: Position,
     pub allocations: u64,
-    pub is_outermost: bool,
+    pub outer: Option<Unit>,
 }
 
 /// The loop that a stack allocates in, and the clock that counts its turns.
@@ -90,15 +90,25 @@ impl Loops {
             let mut members = callees[stack].clone();
             members.extend((own.allocations > 0).then_some(own));
             members.iter().for_each(|part| loops.assign(part, unit));
-            if !stacks.is_in_forward(whole.stack) {
+            if !stacks.is_in_network(whole.stack) {
                 members.retain(|part| part.entries >= FEWEST_TURNS);
                 phases(members).iter().for_each(|phase| loops.find_in_phase(phase, whole, unit, stacks));
                 loops.find_in_one_line(own);
             } else if unit.is_none()
                 && whole.allocations > 0
-                && !stacks.is_in_forward(stacks.caller(whole.stack))
+                && !stacks.is_in_network(stacks.caller(whole.stack))
             {
                 loops.find_in_one_call(whole, &callees, stacks);
+            }
+        }
+        for stack in 0..count {
+            // To someone who calls `generate` in a loop, an iteration is a call and not a token.
+            while let Some(inner) = loops.own_units[stack].map(|unit| loops.all[unit.within])
+                && inner.outer.is_some()
+                && !stacks.has_users_frame_below(inner.caller, stack as StackId)
+                && stacks.has_users_frame_below(NO_STACK, inner.caller)
+            {
+                loops.own_units[stack] = inner.outer;
             }
         }
         loops
@@ -131,7 +141,7 @@ impl Loops {
         turns: u64,
         caller: StackId,
         members: &[Part],
-        is_outermost: bool,
+        outer: Option<Unit>,
     ) -> Unit {
         let unit = Unit { clock, within: self.all.len() };
         members.iter().for_each(|part| self.assign(part, Some(unit)));
@@ -142,7 +152,7 @@ impl Loops {
             first: members.iter().map(|part| part.first).min().unwrap_or(0),
             last: members.iter().map(|part| part.last).max().unwrap_or(0),
             allocations: members.iter().map(|part| part.allocations).sum(),
-            is_outermost,
+            outer,
         });
         unit
     }
@@ -182,7 +192,7 @@ impl Loops {
                 return;
             }
             let clock = self.clock(&header, Tick::Entry);
-            outer = Some(self.add(clock, header.entries, caller, members, outer.is_none()));
+            outer = Some(self.add(clock, header.entries, caller, members, outer));
         }
         let entries = entries.max(header.entries);
         let inner = members.iter().filter(|part| is_more_often(part.entries, entries));
@@ -202,7 +212,7 @@ impl Loops {
                 (Tick::Every(1), own.allocations)
             };
             let clock = self.clock(&own, tick);
-            self.add(clock, turns, own.stack, &[own], true);
+            self.add(clock, turns, own.stack, &[own], None);
         }
     }
 
@@ -228,7 +238,7 @@ impl Loops {
         if turns >= FEWEST_TURNS && stacks.innermost_first(call.stack).any(|frame| frame.loop_line.is_some())
         {
             let clock = self.clock(&rarest, Tick::Every(rarest.allocations / turns));
-            let unit = self.add(clock, turns, stacks.caller(call.stack), &[call], true);
+            let unit = self.add(clock, turns, stacks.caller(call.stack), &[call], None);
             self.own_units[call.stack as usize] = Some(unit);
             callees[call.stack as usize].iter().for_each(|part| self.assign(part, Some(unit)));
         }

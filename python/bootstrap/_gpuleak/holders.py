@@ -53,7 +53,8 @@ def kit(torch: types.ModuleType, send_segments: Callable[[], object]) -> dict[st
 
 
 def watch_atexit() -> None:
-    real_register, real_unregister, real_clear = atexit.register, atexit.unregister, atexit._clear
+    real_register: Callable[..., object] = atexit.register
+    real_unregister, real_clear = atexit.unregister, atexit._clear
 
     @functools.wraps(real_register)
     def register(function: Callable[..., Any], /, *args: object, **kwargs: object) -> object:

@@ -1,0 +1,22 @@
+"""One autocast block spans the loop, and caches a half copy of every leaf that it meets."""
+
+# kind: held-natively
+# severity: leak
+# turns: 30
+
+import torch
+from torch import nn
+from twin import FIXED, reading
+
+
+def score(model):
+    batch = torch.randn(2048, 1024, device="cuda", requires_grad=True)
+    with torch.no_grad():
+        return model(batch).mean().item()  # site
+
+
+model = nn.Linear(1024, 16).cuda()
+with torch.autocast("cuda", cache_enabled=not FIXED):
+    for _ in range(30):
+        score(model)
+    reading()

@@ -1,0 +1,22 @@
+"""Loading straight onto the GPU holds the weights twice for a moment, which sets the job's peak."""
+
+# kind: peak-shift
+# severity: waste
+
+import torch
+from torch import nn
+from twin import FIXED, reading
+
+
+def restore(model, path):
+    state = torch.load(path, map_location="cpu" if FIXED else "cuda")  # site
+    model.load_state_dict(state)
+
+
+model = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(4)))
+torch.save(model.state_dict(), "model.pt")
+restore(model.cuda(), "model.pt")
+with torch.no_grad():
+    for _ in range(25):
+        model(torch.randn(16, 2048, device="cuda")).sum().item()
+        reading(torch.cuda.max_memory_allocated())

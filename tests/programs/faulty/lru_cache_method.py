@@ -1,0 +1,30 @@
+"""lru_cache on a method keeps every instance of a sweep, with its weights."""
+
+# kind: growth
+# severity: leak
+# holder: Scorer.scale
+# turns: 24
+
+import functools
+
+import torch
+from twin import FIXED, reading
+
+
+class Scorer:
+    def __init__(self, width):
+        self.weight = torch.randn(width, width, device="cuda")  # site
+
+    def scale(self):
+        return self.weight.shape[0] ** -0.5
+
+    if not FIXED:
+        scale = functools.lru_cache(maxsize=None)(scale)
+
+    def score(self, batch):
+        return (batch @ self.weight * self.scale()).sum().item()
+
+
+for _trial in range(24):
+    Scorer(1024).score(torch.randn(64, 1024, device="cuda"))
+reading()

@@ -1,0 +1,25 @@
+"""A mutable default argument outlives the calls that fill it."""
+
+# kind: growth
+# severity: leak
+# holder: remember
+# turns: 30
+
+import torch
+from torch import nn
+from twin import FIXED, reading
+
+
+def remember(state, past=[]):  # noqa: B006
+    past.append(state)
+    return torch.stack(past[-2:]).mean().item()
+
+
+model = nn.Linear(128, 1024).cuda().requires_grad_(False)
+for _ in range(30):
+    state = model(torch.randn(512, 128, device="cuda"))  # site
+    if FIXED:
+        remember(state, [])
+    else:
+        remember(state)
+reading()

@@ -1,0 +1,25 @@
+"""One long input needs a similarity matrix that is larger than the card."""
+
+# kind: oom
+# severity: waste
+# memory: 512
+# status: 1
+
+import torch
+from twin import FIXED, reading
+
+
+def nearest(vectors):
+    found = []
+    for queries in vectors.split(512 if FIXED else len(vectors)):
+        try:
+            found += (queries @ vectors.T).argmax(-1).tolist()  # site
+        except torch.OutOfMemoryError:
+            reading(len(queries) * len(vectors) * vectors.element_size())
+            raise
+    return found
+
+
+reading(0)
+for length in [1024] * 20 + [12288]:
+    nearest(torch.randn(length, 64, device="cuda"))

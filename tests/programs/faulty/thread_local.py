@@ -1,0 +1,37 @@
+"""A worker's thread-local trail is never cleared, while the main thread sits in join()."""
+
+# kind: growth
+# severity: leak
+# holder: .trail[*]
+# turns: 30
+
+import threading
+import time
+
+import torch
+from torch import nn
+from twin import FIXED, reading
+
+context = threading.local()
+model = nn.Linear(512, 1024).cuda().requires_grad_(False)
+
+
+def handle(batch):
+    hidden = model(batch)  # site
+    context.trail.append(hidden)
+    return hidden.argmax(-1).tolist()
+
+
+def work():
+    context.trail = []
+    for _ in range(30):
+        handle(torch.randn(512, 512, device="cuda"))
+        if FIXED:
+            context.trail.clear()
+        time.sleep(0.02)
+    reading()
+
+
+worker = threading.Thread(target=work)
+worker.start()
+worker.join()
