@@ -1,9 +1,11 @@
 """Measures gpuleak beside PyTorch's own recorder, in turn, on the same work."""
 
+import json
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -57,4 +59,18 @@ def hook_cost() -> None:
     print(f"  added by gpuleak                  {ours:7.0f} ns   {ours / theirs:.3f} of the recorder's")
 
 
-hook_cost()
+def scan_share() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [str(GPULEAK), "trace", "-o", folder, "--", sys.executable, str(HERE / "scan_cost.py")]
+        began = time.monotonic()
+        subprocess.run(command, check=True, capture_output=True)
+        seconds = time.monotonic() - began
+        (process,) = json.loads(Path(folder, "report.json").read_text())["processes"]
+    spent = process["holder_scan_seconds"]
+    print("Holder scans in a job with a million Python objects, whose dead cycles call for full scans")
+    print(f"  {process['holder_scans']} scans took {spent:.2f} s of {seconds:.0f} s   {spent / seconds:.1%}")
+
+
+BENCHES = {"hook": hook_cost, "scans": scan_share}
+for name in sys.argv[1:] or BENCHES:
+    BENCHES[name]()

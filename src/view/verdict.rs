@@ -3,7 +3,6 @@
 use gpuleak_analysis::Severity;
 
 use super::findings::FindingReport;
-use super::report::Site;
 use super::text::{self, inert, size};
 
 /// Further findings get a line each.
@@ -40,7 +39,9 @@ pub fn findings(findings: &[FindingReport], one_of_many: bool, lines: &mut Vec<S
 }
 
 fn describe(finding: &FindingReport, lines: &mut Vec<String>) {
-    field("at", &place(finding.site), lines);
+    field("at", &text::site(finding.site.map(|site| site.frame)), lines);
+    let source = finding.site.and_then(|site| site.frame.source.as_deref());
+    lines.extend(source.map(|source| format!("{:MARGIN$}{}", "", text::shortened(&inert(source), WIDTH - MARGIN))));
     if let Some(other) = finding.sites.get(1).filter(|other| other.bytes >= finding.bytes / 10) {
         field(
             "and",
@@ -54,11 +55,6 @@ fn describe(finding: &FindingReport, lines: &mut Vec<String>) {
     }
     field("why", &finding.reasons(), lines);
     field("change", &finding.advice, lines);
-}
-
-fn place(site: Option<Site>) -> String {
-    let source = site.and_then(|site| site.frame.source.as_deref()).map(|source| text::shortened(source, 52));
-    format!("{}   {}", text::site(site.map(|site| site.frame)), source.unwrap_or_default())
 }
 
 fn field(label: &str, value: &str, lines: &mut Vec<String>) {
