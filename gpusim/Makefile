@@ -15,7 +15,7 @@ CC := gcc
 CUDA_HEADERS := $(foreach wheel,cu13 cudnn nccl,-isystem $(SITE)/nvidia/$(wheel)/include) \
   -idirafter $(SITE)/triton/backends/nvidia/include -D__CUDA_FP16_H__ -D__CUDA_BF16_H__
 # Every call keeps its frame, so that a tracer sees cudaMalloc above cuMemAlloc_v2.
-COMPILE := $(CC) -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -pthread -Isrc $(CUDA_HEADERS) \
+COMPILE := $(CC) -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -pthread -Isrc -I$(OUT) $(CUDA_HEADERS) \
   -Wall -Wextra -Werror -Wno-unused-parameter -fno-omit-frame-pointer -fno-optimize-sibling-calls
 
 objects = $(patsubst src/%.c,$(OUT)/obj/%.o,$(wildcard src/$(1)/*.c))
@@ -57,15 +57,29 @@ $(eval $(call library,nvidia-ml,1,^nvml))
 $(eval $(call library,nvrtc,13,@libnvrtc))
 $(eval $(call library,nvshmem_host,3,@NVSHMEM))
 
+# The name that dlopen callers such as cudarc try first.
+all: $(OUT)/lib/libcuda.so
+$(OUT)/lib/libcuda.so: | $(DRIVER)
+	@ln -sf libcuda.so.1 $@
+
+$(OUT)/obj/cuda/lookup.o: $(OUT)/forms.inc
+$(OUT)/forms.inc: $(SITE)/nvidia/cu13/include/cudaTypedefs.h Makefile
+	@mkdir -p $(@D)
+	@sed -En 's/.*\*PFN_(cu\w+)_v([0-9]+)\).*/{"\1", \2},/p' $< | sort -u >$@
+
 $(OUT)/imports.txt: tools/list-imports Makefile $(wildcard $(SITE)/torch/lib/*.so)
 	@mkdir -p $(@D)
-	@tools/list-imports $(SITE)/torch >$@
+	@tools/list-imports $(SITE)/torch $(SITE)/nvidia/cu13/include/cuda.h >$@
 
 $(OUT)/obj/%.o: src/%.c $(OUT)/imports.txt
 	@mkdir -p $(@D)
 	@$(COMPILE) -MMD -MP -c $< -o $@
 
-test-programs: $(OUT)/tests/scenarios $(OUT)/tests/libinjected.so
+test-programs: $(OUT)/tests/scenarios $(OUT)/tests/libinjected.so $(OUT)/tests/random_calls
+
+$(OUT)/tests/random_calls: $(wildcard tests/random_*) src/common/simulator.h $(DRIVER)
+	@mkdir -p $(@D)
+	@$(COMPILE) $(filter-out %.h,$^) -o $@
 
 $(OUT)/tests/scenarios: tests/scenarios.c $(DRIVER) $(OUT)/lib/libcudart.so.13 $(OUT)/lib/libcupti.so.13
 	@mkdir -p $(@D)
@@ -76,6 +90,6 @@ $(OUT)/tests/libinjected.so: tests/injected.c $(DRIVER) $(OUT)/lib/libcupti.so.1
 	@$(COMPILE) -shared $^ -o $@
 
 clean:
-	rm -rf $(addprefix $(OUT)/,imports.txt lib obj stubs tests)
+	rm -rf $(addprefix $(OUT)/,forms.inc imports.txt lib obj stubs tests)
 
 -include $(wildcard $(OUT)/obj/*/*.d)

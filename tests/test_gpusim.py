@@ -188,14 +188,16 @@ def test_callbacks_carry_parameters_and_results() -> None:
         "--memory=8MiB", "--devices=2", SCENARIOS, "allocations", CUDA_INJECTION64_PATH=INJECTED
     )
     assert callbacks == [
-        "callback enter cuMemAlloc_v2 id=243 call=1 device=1 size=1000",
-        f"callback exit cuMemAlloc_v2 id=243 call=1 device=1 result=0 size=1000 {address}",
-        "callback enter cuMemAlloc_v2 id=243 call=2 device=1 size=1073741824",
-        "callback exit cuMemAlloc_v2 id=243 call=2 device=1 result=2 size=1073741824",
-        f"callback enter cuMemFree_v2 id=245 call=3 device=1 {address}",
-        f"callback exit cuMemFree_v2 id=245 call=3 device=1 result=0 {address}",
+        "callback enter cuDevicePrimaryCtxRetain id=386 call=1 device=-1",
+        "callback exit cuDevicePrimaryCtxRetain id=386 call=1 device=-1 result=0",
+        "callback enter cuMemAlloc_v2 id=243 call=2 device=1 size=1000",
+        f"callback exit cuMemAlloc_v2 id=243 call=2 device=1 result=0 size=1000 {address}",
+        "callback enter cuMemAlloc_v2 id=243 call=3 device=1 size=1073741824",
+        "callback exit cuMemAlloc_v2 id=243 call=3 device=1 result=2 size=1073741824",
         f"callback enter cuMemFree_v2 id=245 call=4 device=1 {address}",
-        f"callback exit cuMemFree_v2 id=245 call=4 device=1 result=1 {address}",
+        f"callback exit cuMemFree_v2 id=245 call=4 device=1 result=0 {address}",
+        f"callback enter cuMemFree_v2 id=245 call=5 device=1 {address}",
+        f"callback exit cuMemFree_v2 id=245 call=5 device=1 result=1 {address}",
     ]
 
 
@@ -206,6 +208,7 @@ def test_virtual_memory_calls_have_callbacks() -> None:
         ("cuMemCreate", "549"),
         ("cuMemMap", "551"),
         ("cuMemRelease", "550"),
+        ("cuDevicePrimaryCtxRetain", "386"),
         ("cuMemUnmap", "552"),
         ("cuMemAddressFree", "548"),
     ]
@@ -244,7 +247,7 @@ def test_pytorch_initializes_cuda_only_when_asked_and_its_segments_reach_the_too
     result = run(
         "--devices=2", "stdbuf", "-oL", sys.executable, "-c", program, CUDA_INJECTION64_PATH=INJECTED
     )
-    imported, injected, _, allocated, segment = result.stdout.splitlines()
+    imported, injected, *_, allocated, segment = result.stdout.splitlines()
     assert imported == "devices 2"
     assert injected.startswith("injected subscribe=0")
     assert allocated.endswith(f"result=0 {segment}")

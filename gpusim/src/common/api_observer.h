@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cupti.h>
+#include <stdbool.h>
 
 /* One driver call. The same object is shown to the observer at entry and at exit. */
 typedef struct {
@@ -16,11 +17,18 @@ typedef struct {
   CUpti_SubscriberHandle entered_by;
 } ApiCall;
 
-/* Contexts are primary contexts, so one is no more than its device. */
+/* Never freed, so that a thread on which a destroyed context is current gets an error. */
 struct CUctx_st {
   CUdevice device;
+  uint32_t uid; /* new each time that a primary context comes to life */
+  _Atomic bool alive;
+  bool primary;
+  int references; /* of a primary context */
 };
 
-typedef void ApiObserver(ApiCall *call, CUpti_ApiCallbackSite site, CUcontext context);
+typedef struct {
+  void (*call)(ApiCall *call, CUpti_ApiCallbackSite site, CUcontext context);
+  void (*resource)(CUpti_CallbackIdResource id, CUcontext context);
+} ApiObserver;
 
-void gpusim_set_api_observer(ApiObserver *observer);
+void gpusim_set_api_observer(const ApiObserver *observer);

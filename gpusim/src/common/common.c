@@ -34,6 +34,23 @@ int installed_device_count(void) {
   return min_size(setting("GPUSIM_DEVICES", 1), MAX_DEVICES);
 }
 
+void device_uuid(int installed_index, char bytes[16]) {
+  strncpy(bytes, "gpusim", 16);
+  bytes[15] = installed_index + 1;
+}
+
+void device_uuid_text(int installed_index, char text[UUID_TEXT_SIZE]) {
+  char bytes[16];
+  device_uuid(installed_index, bytes);
+  text = stpcpy(text, "GPU");
+  for (int i = 0; i < 16; i++) {
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) {
+      *text++ = '-';
+    }
+    text += sprintf(text, "%02hhx", bytes[i]);
+  }
+}
+
 void *allocate_zeroed(size_t size) {
   void *memory = calloc(1, size);
   if (!memory) {

@@ -7,6 +7,8 @@
 #define MiB ((size_t)1 << 20)
 #define GiB ((size_t)1 << 30)
 #define MAX_DEVICES 16
+#define DEFAULT_CAPACITY (40 * GiB)
+#define UUID_TEXT_SIZE sizeof "GPU-00000000-0000-0000-0000-000000000000"
 
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -30,6 +32,10 @@ size_t setting(const char *name, size_t fallback);
 /* The devices of the simulated machine, whatever CUDA_VISIBLE_DEVICES says. */
 int installed_device_count(void);
 
+/* A device's UUID, as the driver gives it and as NVML spells it. */
+void device_uuid(int installed_index, char bytes[16]);
+void device_uuid_text(int installed_index, char text[UUID_TEXT_SIZE]);
+
 /* Zeroed host memory. It aborts rather than return NULL. */
 void *allocate_zeroed(size_t size);
 
@@ -40,6 +46,10 @@ void set_sparsely(void *destination, int value, size_t size);
 
 static inline size_t min_size(size_t a, size_t b) {
   return a < b ? a : b;
+}
+
+static inline size_t max_size(size_t a, size_t b) {
+  return a > b ? a : b;
 }
 
 static inline size_t round_up(size_t size, size_t step) {

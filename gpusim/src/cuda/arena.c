@@ -2,23 +2,18 @@
  * breaks ties by address, so an order that is the same on every run makes its figures the same. */
 #include "driver.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /* An expandable segment reserves more than a whole device, and there is one for each stream. */
 #define ARENA_SIZE (16384 * GiB)
 #define MAPPING_FLAGS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
-typedef struct Node {
-  Region region;
-  struct Node *next;
-} Node;
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CUdeviceptr arena_start;
-static Node *regions; /* in order of address */
+static Region *regions; /* in order of address */
+static uint64_t last_serial;
 
 static void *map_or_abort(void *address, size_t size, int protection, int flags) {
   void *mapping = mmap(address, size, protection, flags, -1, 0);
@@ -39,60 +34,78 @@ static void open_arena(void) {
   start_watchdog();
 }
 
-bool arena_insert(Region *region, size_t alignment) {
-  if (region->requested_size > ARENA_SIZE) {
-    return false;
+static bool takes_device_memory(RegionKind kind) {
+  return kind == REGION_PLAIN || kind == REGION_MANAGED || kind == REGION_ARRAY ||
+         kind == REGION_MIPMAPPED;
+}
+
+/* The real driver packs small allocations together, so they must not cost a granule each. */
+static size_t step_for(const Region *region) {
+  bool packed = region->requested_size <= GRANULARITY / 2 && region->kind != REGION_HOST &&
+                region->kind != REGION_RESERVED;
+  return packed ? (size_t)sysconf(_SC_PAGESIZE) : GRANULARITY;
+}
+
+Region *arena_insert(Region wanted, size_t alignment) {
+  if (wanted.requested_size > ARENA_SIZE || alignment > ARENA_SIZE) {
+    return NULL;
   }
-  pthread_mutex_lock(&lock);
   if (!arena_start) {
     open_arena();
   }
-  CUdeviceptr start = round_up(arena_start, alignment);
-  Node **link = &regions;
-  for (; *link && (*link)->region.start < start + region->size; link = &(*link)->next) {
-    start = round_up((*link)->region.start + (*link)->region.size, alignment);
+  alignment = max_size(alignment, step_for(&wanted));
+  wanted.size = round_up(max_size(wanted.requested_size, 1), step_for(&wanted));
+  wanted.charged = takes_device_memory(wanted.kind) ? wanted.size : 0;
+  wanted.start = round_up(arena_start, alignment);
+  Region **link = &regions;
+  for (; *link && (*link)->start < wanted.start + wanted.size; link = &(*link)->next) {
+    wanted.start = round_up((*link)->start + (*link)->size, alignment);
   }
-  bool fits = start + region->size <= arena_start + ARENA_SIZE;
-  if (fits) {
-    region->start = start;
-    Node *node = allocate_zeroed(sizeof *node);
-    *node = (Node){*region, *link};
-    *link = node;
-    if (region->kind != REGION_RESERVED) {
-      arena_reset_pages(start, region->size, PROT_READ | PROT_WRITE);
-    }
+  if (wanted.start + wanted.size > arena_start + ARENA_SIZE ||
+      !charge_device(wanted.device, wanted.charged)) {
+    return NULL;
   }
-  pthread_mutex_unlock(&lock);
-  return fits;
+  if (wanted.kind != REGION_RESERVED) {
+    arena_reset_pages(wanted.start, wanted.size, PROT_READ | PROT_WRITE);
+  }
+  wanted.serial = ++last_serial;
+  wanted.next = *link;
+  *link = allocate_zeroed(sizeof wanted);
+  **link = wanted;
+  return *link;
 }
 
-bool arena_remove(CUdeviceptr start, RegionKind kind, Region *removed) {
-  pthread_mutex_lock(&lock);
-  Node **link = &regions;
-  while (*link && (*link)->region.start != start) {
+void arena_remove(Region *region) {
+  Region **link = &regions;
+  while (*link != region) {
     link = &(*link)->next;
   }
-  Node *node = *link;
-  bool found = node && node->region.kind == kind;
-  if (found) {
-    *removed = node->region;
-    *link = node->next;
-    arena_reset_pages(start, removed->size, PROT_NONE);
-    free(node);
-  }
-  pthread_mutex_unlock(&lock);
-  return found;
+  *link = region->next;
+  arena_reset_pages(region->start, region->size, PROT_NONE);
+  refund_device(region->device, region->charged);
+  free(region);
 }
 
-bool arena_find(CUdeviceptr address, Region *found) {
-  pthread_mutex_lock(&lock);
-  Node *node = regions;
-  while (node && address - node->region.start >= node->region.size) {
-    node = node->next;
+Region *arena_first(void) {
+  return regions;
+}
+
+Region *arena_find(CUdeviceptr address) {
+  Region *region = regions;
+  while (region && address - region->start >= region->size) {
+    region = region->next;
   }
-  if (node) {
-    *found = node->region;
-  }
-  pthread_mutex_unlock(&lock);
-  return node != NULL;
+  return region;
+}
+
+Region *arena_at(CUdeviceptr start, RegionKind kind) {
+  Region *region = arena_find(start);
+  return region && region->start == start && region->kind == kind ? region : NULL;
+}
+
+CUresult arena_free(CUdeviceptr start, RegionKind kind) {
+  Region *region = arena_at(start, kind);
+  REQUIRE(region, CUDA_ERROR_INVALID_VALUE);
+  arena_remove(region);
+  return CUDA_SUCCESS;
 }

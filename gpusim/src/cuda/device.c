@@ -1,41 +1,56 @@
-/* Which devices there are, and how much of each one's memory is taken. */
+/* Which devices there are, and what they are like. */
 #include "driver.h"
 
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-typedef struct {
-  int installed_index; /* its number before CUDA_VISIBLE_DEVICES renumbers it */
-  atomic_size_t used_bytes;
-} Device;
-
-static Device devices[MAX_DEVICES];
+/* Each device's number before CUDA_VISIBLE_DEVICES renumbers it. */
+static int installed_indexes[MAX_DEVICES];
 static int device_count;
 static size_t capacity;
+
+/* An entry is an index, or the start of exactly one UUID. Negative if it names no device. */
+static int find_installed(const char *entry, int installed) {
+  if (strncmp(entry, "GPU-", 4) != 0) {
+    char *end;
+    long index = strtol(entry, &end, 10);
+    return end != entry && index >= 0 && index < installed ? index : -1;
+  }
+  int found = -1, matches = 0;
+  for (int index = 0; index < installed; index++) {
+    char uuid[UUID_TEXT_SIZE];
+    device_uuid_text(index, uuid);
+    if (strncmp(entry, uuid, strcspn(entry, ",")) == 0) {
+      found = index;
+      matches++;
+    }
+  }
+  return matches == 1 ? found : -1;
+}
 
 /* As in CUDA, the list ends at the first entry that names no device. */
 static void select_visible_devices(const char *list, int installed) {
   while (device_count < installed) {
-    char *end;
-    long index = strtol(list, &end, 10);
-    if (end == list || index < 0 || index >= installed) {
+    int index = find_installed(list, installed);
+    if (index < 0) {
       return;
     }
-    devices[device_count++].installed_index = index;
-    list = *end == ',' ? end + 1 : end;
+    installed_indexes[device_count++] = index;
+    list += strcspn(list, ",");
+    list += *list == ',';
   }
 }
 
 CUresult discover_devices(void) {
-  capacity = setting("GPUSIM_MEMORY_BYTES", 40 * GiB);
+  capacity = setting("GPUSIM_MEMORY_BYTES", DEFAULT_CAPACITY);
   int installed = installed_device_count();
   const char *visible = getenv("CUDA_VISIBLE_DEVICES");
   if (visible) {
     select_visible_devices(visible, installed);
   } else {
     for (; device_count < installed; device_count++) {
-      devices[device_count].installed_index = device_count;
+      installed_indexes[device_count] = device_count;
     }
   }
   return device_count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
@@ -50,22 +65,8 @@ size_t device_capacity(void) {
   return capacity;
 }
 
-size_t device_free_bytes(CUdevice device) {
-  return capacity - devices[device].used_bytes;
-}
-
-bool charge_device(CUdevice device, size_t size) {
-  size_t used = devices[device].used_bytes;
-  do {
-    if (size > capacity - used) {
-      return false;
-    }
-  } while (!atomic_compare_exchange_weak(&devices[device].used_bytes, &used, used + size));
-  return true;
-}
-
-void refund_device(CUdevice device, size_t size) {
-  devices[device].used_bytes -= size;
+int installed_index(CUdevice device) {
+  return installed_indexes[device];
 }
 
 CUresult cuDeviceGetCount(int *count) {
@@ -91,9 +92,12 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
 
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
   RETURN_IF_ERROR(check_device(device));
-  *uuid = (CUuuid){.bytes = "gpusim"};
-  uuid->bytes[sizeof uuid->bytes - 1] = devices[device].installed_index + 1;
+  device_uuid(installed_index(device), uuid->bytes);
   return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+  return cuDeviceGetUuid_v2(uuid, device);
 }
 
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
@@ -127,6 +131,7 @@ static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
     [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = 163 * KiB,
     [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = 164 * KiB,
     [CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1,
+    [CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 1,
     [CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING] = 1,
     [CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
 };
@@ -136,7 +141,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
   if (attribute >= CU_DEVICE_ATTRIBUTE_MAX) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  *value = attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? devices[device].installed_index + 1
+  *value = attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? installed_index(device) + 1
                                                        : attributes[attribute];
   return CUDA_SUCCESS;
 }

@@ -6,11 +6,20 @@
 #include <stdlib.h>
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local bool injecting;
 static _Atomic CUresult init_result = CUDA_ERROR_NOT_INITIALIZED;
 
 CUresult check_initialized(void) {
   return init_result == CUDA_SUCCESS ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+void lock_driver(void) {
+  pthread_mutex_lock(&lock);
+}
+
+void unlock_driver(void) {
+  pthread_mutex_unlock(&lock);
 }
 
 static void inject_tool(void) {
@@ -32,7 +41,11 @@ static void initialize(void) {
   inject_tool();
   injecting = false;
   pthread_atfork(NULL, NULL, disable_after_fork);
-  init_result = discover_devices();
+  CUresult result = discover_devices();
+  if (result == CUDA_SUCCESS) {
+    publish_usage();
+  }
+  init_result = result;
 }
 
 CUresult cuInit(unsigned int flags) {

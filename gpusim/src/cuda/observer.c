@@ -1,15 +1,22 @@
 /* Passes driver calls on to CUPTI. */
 #include "driver.h"
 
-static ApiObserver *_Atomic current_observer;
+static const ApiObserver *_Atomic current_observer;
 
-void gpusim_set_api_observer(ApiObserver *observer) {
+void gpusim_set_api_observer(const ApiObserver *observer) {
   current_observer = observer;
 }
 
 void notify_observer(ApiCall *call, CUpti_ApiCallbackSite site) {
-  ApiObserver *observer = current_observer;
+  const ApiObserver *observer = current_observer;
   if (observer) {
-    observer(call, site, current_context());
+    observer->call(call, site, current_context());
+  }
+}
+
+void notify_resource(CUpti_CallbackIdResource id, CUcontext context) {
+  const ApiObserver *observer = current_observer;
+  if (observer) {
+    observer->resource(id, context);
   }
 }

@@ -1,20 +1,71 @@
 /* Choosing and describing devices. */
 #include "runtime.h"
 
+#include <pthread.h>
 #include <stdio.h>
+
+/* The real runtime asks for these forms, which cuda.h hides behind their _v2. */
+#undef cuDevicePrimaryCtxRelease
+#undef cuDevicePrimaryCtxReset
+CUresult cuDevicePrimaryCtxRelease(CUdevice device);
+CUresult cuDevicePrimaryCtxReset(CUdevice device);
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static CUcontext retained[MAX_DEVICES];
+
+static bool is_alive(CUcontext context) {
+  unsigned int version;
+  return context && cuCtxGetApiVersion(context, &version) == CUDA_SUCCESS;
+}
 
 cudaError_t ensure_context(void) {
   RETURN_IF_ERROR(cuInit(0));
   CUcontext context;
   RETURN_IF_ERROR(cuCtxGetCurrent(&context));
-  return context ? cudaSuccess : cudaSetDevice(0);
+  if (is_alive(context)) {
+    return cudaSuccess;
+  }
+  int device;
+  RETURN_IF_ERROR(cudaGetDevice(&device));
+  return cudaSetDevice(device);
 }
 
-cudaError_t cudaSetDevice(int device) {
+/* The runtime holds one reference to a primary context, and revives it after a reset. */
+static CUresult use_primary_context(CUdevice device) {
+  CUcontext earlier = retained[device];
+  if (!is_alive(earlier)) {
+    CUresult result = cuDevicePrimaryCtxRetain(&retained[device], device);
+    if (result != CUDA_SUCCESS) {
+      return result;
+    }
+    if (earlier) {
+      cuDevicePrimaryCtxRelease(device);
+    }
+  }
+  return cuCtxSetCurrent(retained[device]);
+}
+
+cudaError_t cudaSetDevice(int ordinal) {
   RETURN_IF_ERROR(cuInit(0));
-  CUcontext context;
-  RETURN_IF_ERROR(cuDevicePrimaryCtxRetain(&context, device));
-  return remember(cuCtxSetCurrent(context));
+  CUdevice device;
+  RETURN_IF_ERROR(cuDeviceGet(&device, ordinal));
+  pthread_mutex_lock(&lock);
+  CUresult result = use_primary_context(device);
+  pthread_mutex_unlock(&lock);
+  return remember(result);
+}
+
+cudaError_t cudaDeviceReset(void) {
+  int device;
+  RETURN_IF_ERROR(cudaGetDevice(&device));
+  pthread_mutex_lock(&lock);
+  CUresult result = cuDevicePrimaryCtxReset(device);
+  if (retained[device]) {
+    retained[device] = NULL;
+    cuDevicePrimaryCtxRelease(device);
+  }
+  pthread_mutex_unlock(&lock);
+  return remember(result);
 }
 
 cudaError_t cudaGetDevice(int *device) {
@@ -44,9 +95,10 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function
                                              unsigned int version, unsigned long long flags,
                                              enum cudaDriverEntryPointQueryResult *query_result) {
   RETURN_IF_ERROR(cuInit(0));
-  RETURN_IF_ERROR(cuGetProcAddress_v2(symbol, function, version, flags, NULL));
+  CUdriverProcAddressQueryResult found;
+  RETURN_IF_ERROR(cuGetProcAddress_v2(symbol, function, version, flags, &found));
   if (query_result) {
-    *query_result = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
+    *query_result = (enum cudaDriverEntryPointQueryResult)found;
   }
   return cudaSuccess;
 }

@@ -111,6 +111,6 @@ void emulate_kernel(const char *name, void **arguments, cudaStream_t stream) {
     zero_count(arguments[2], strstr(name, "PlEEv") ? sizeof(int64_t) : sizeof(int32_t));
   } else if (strstr(name, "11spin_kernelEl")) {
     /* torch.cuda._sleep(cycles). */
-    keep_busy(stream, *(int64_t *)arguments[0]);
+    gpusim_keep_busy(stream, *(int64_t *)arguments[0]);
   }
 }

@@ -1,6 +1,8 @@
 /* Allocating, copying and setting memory. Device memory is host memory, so copies are real. */
 #include "runtime.h"
 
+#include <string.h>
+
 cudaError_t cudaMalloc(void **address, size_t size) {
   RETURN_IF_ERROR(ensure_context());
   *address = NULL;
@@ -26,6 +28,36 @@ cudaError_t cudaFreeHost(void *address) {
   return address ? remember(cuMemFreeHost(address)) : cudaSuccess;
 }
 
+cudaError_t cudaMallocManaged(void **address, size_t size, unsigned int flags) {
+  return IN_CONTEXT(cuMemAllocManaged((CUdeviceptr *)address, size, flags));
+}
+
+cudaError_t cudaMallocPitch(void **address, size_t *pitch, size_t width, size_t height) {
+  return IN_CONTEXT(cuMemAllocPitch_v2((CUdeviceptr *)address, pitch, width, height, 4));
+}
+
+cudaError_t cudaHostRegister(void *address, size_t size, unsigned int flags) {
+  return IN_CONTEXT(cuMemHostRegister_v2(address, size, flags));
+}
+
+cudaError_t cudaHostUnregister(void *address) {
+  return IN_CONTEXT(cuMemHostUnregister(address));
+}
+
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *address) {
+  return IN_CONTEXT(cuIpcGetMemHandle((CUipcMemHandle *)handle, (CUdeviceptr)address));
+}
+
+cudaError_t cudaIpcCloseMemHandle(void *address) {
+  return IN_CONTEXT(cuIpcCloseMemHandle((CUdeviceptr)address));
+}
+
+cudaError_t cudaIpcOpenMemHandle(void **address, cudaIpcMemHandle_t handle, unsigned int flags) {
+  CUipcMemHandle same;
+  memcpy(&same, &handle, sizeof same);
+  return IN_CONTEXT(cuIpcOpenMemHandle_v2((CUdeviceptr *)address, same, flags));
+}
+
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
   RETURN_IF_ERROR(ensure_context());
   return remember(cuMemGetInfo_v2(free_bytes, total_bytes));
@@ -41,9 +73,13 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes,
     return cudaSuccess;
   }
   bool pinned = type == CU_MEMORYTYPE_HOST;
-  attributes->type = pinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+  unsigned int managed = 0;
+  cuPointerGetAttribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, pointer);
+  attributes->type = managed  ? cudaMemoryTypeManaged
+                     : pinned ? cudaMemoryTypeHost
+                              : cudaMemoryTypeDevice;
   attributes->devicePointer = (void *)address;
-  attributes->hostPointer = pinned ? (void *)address : NULL;
+  attributes->hostPointer = pinned || managed ? (void *)address : NULL;
   return remember(
       cuPointerGetAttribute(&attributes->device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer));
 }

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/common.h"
+#include "common/simulator.h"
 
 /* `call` may be the runtime's or the driver's. */
 #define RETURN_IF_ERROR(call)                                                                      \
@@ -17,6 +17,9 @@
       return status;                                                                               \
     }                                                                                              \
   } while (0)
+
+/* Makes a driver call that needs a context. */
+#define IN_CONTEXT(call) (ensure_context() ?: remember(call))
 
 #pragma GCC visibility push(hidden)
 
@@ -28,9 +31,6 @@ cudaError_t remember(int code);
 cudaError_t ensure_context(void);
 
 bool is_capturing(cudaStream_t stream);
-
-/* Adds this many cycles of the device's clock to the stream's backlog, and does not wait. */
-void keep_busy(cudaStream_t stream, int64_t cycles);
 
 /* Carries out the kernel with this mangled name, if the host depends on its result. */
 void emulate_kernel(const char *name, void **arguments, cudaStream_t stream);

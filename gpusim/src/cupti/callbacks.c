@@ -4,13 +4,13 @@
 #include <stdlib.h>
 
 #include "common/api_observer.h"
-#include "common/common.h"
+#include "common/simulator.h"
 
 /* Never freed, so that a stale handle cannot be mistaken for a later subscriber's. */
 struct CUpti_Subscriber_st {
   CUpti_CallbackFunc callback;
   void *user_data;
-  _Atomic bool driver_calls[CUPTI_DRIVER_TRACE_CBID_SIZE];
+  _Atomic bool enabled[CUPTI_CB_DOMAIN_SIZE][CUPTI_DRIVER_TRACE_CBID_SIZE];
 };
 
 static _Atomic CUpti_SubscriberHandle subscriber;
@@ -19,7 +19,7 @@ static _Atomic uint32_t last_correlation_id;
 /* No lock is held, so callbacks of different threads overlap, and may call CUPTI. */
 static void deliver(ApiCall *call, CUpti_ApiCallbackSite site, CUcontext context) {
   CUpti_SubscriberHandle listener = subscriber;
-  if (!listener || !listener->driver_calls[call->id]) {
+  if (!listener || !listener->enabled[CUPTI_CB_DOMAIN_DRIVER_API][call->id]) {
     return;
   }
   if (site == CUPTI_API_ENTER) {
@@ -35,11 +35,30 @@ static void deliver(ApiCall *call, CUpti_ApiCallbackSite site, CUcontext context
       /* CUPTI promises it only at exit, so a tool that reads it earlier should fail here too. */
       .functionReturnValue = site == CUPTI_API_EXIT ? &call->result : NULL,
       .context = context,
-      .contextUid = context ? context->device + 1 : 0,
+      .contextUid = context ? context->uid : 0,
       .correlationData = &call->correlation_data,
       .correlationId = call->correlation_id,
   };
   listener->callback(listener->user_data, CUPTI_CB_DOMAIN_DRIVER_API, call->id, &data);
+}
+
+static void announce(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
+  CUpti_SubscriberHandle listener = subscriber;
+  if (listener && listener->enabled[domain][id]) {
+    listener->callback(listener->user_data, domain, id, data);
+  }
+}
+
+static void deliver_resource(CUpti_CallbackIdResource id, CUcontext context) {
+  announce(CUPTI_CB_DOMAIN_RESOURCE, id, &(CUpti_ResourceData){.context = context});
+}
+
+static const ApiObserver observer = {deliver, deliver_resource};
+
+void gpusim_fail_cupti(void) {
+  CUpti_StateData data = {.notification = {CUPTI_ERROR_UNKNOWN, "gpusim was asked to fail"}};
+  announce(CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR, &data);
+  cuptiFinalize();
 }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
@@ -55,7 +74,7 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc ca
     free(candidate);
     return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   }
-  gpusim_set_api_observer(deliver);
+  gpusim_set_api_observer(&observer);
   *handle = candidate;
   return CUPTI_SUCCESS;
 }
@@ -75,17 +94,30 @@ static bool can_enable(CUpti_SubscriberHandle handle, CUpti_CallbackDomain domai
          domain < CUPTI_CB_DOMAIN_SIZE;
 }
 
-/* Other domains than the driver's can be enabled, and stay silent. */
+/* Zero for the domains that can be enabled, and stay silent. */
+static CUpti_CallbackId id_limit(CUpti_CallbackDomain domain) {
+  switch (domain) {
+  case CUPTI_CB_DOMAIN_DRIVER_API:
+    return CUPTI_DRIVER_TRACE_CBID_SIZE;
+  case CUPTI_CB_DOMAIN_RESOURCE:
+    return CUPTI_CBID_RESOURCE_SIZE;
+  case CUPTI_CB_DOMAIN_STATE:
+    return CUPTI_CBID_STATE_SIZE;
+  default:
+    return 0;
+  }
+}
+
 CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle,
                                 CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   if (!can_enable(handle, domain)) {
     return CUPTI_ERROR_INVALID_PARAMETER;
   }
-  if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
-    if (id == CUPTI_DRIVER_TRACE_CBID_INVALID || id >= CUPTI_DRIVER_TRACE_CBID_SIZE) {
+  if (id_limit(domain) > 0) {
+    if (id == 0 || id >= id_limit(domain)) {
       return CUPTI_ERROR_INVALID_PARAMETER;
     }
-    handle->driver_calls[id] = enable;
+    handle->enabled[domain][id] = enable;
   }
   return CUPTI_SUCCESS;
 }
@@ -95,10 +127,8 @@ CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle,
   if (!can_enable(handle, domain)) {
     return CUPTI_ERROR_INVALID_PARAMETER;
   }
-  if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
-    for (size_t id = 0; id < ARRAY_LENGTH(handle->driver_calls); id++) {
-      handle->driver_calls[id] = enable;
-    }
+  for (CUpti_CallbackId id = 1; id < id_limit(domain); id++) {
+    handle->enabled[domain][id] = enable;
   }
   return CUPTI_SUCCESS;
 }

@@ -1,21 +1,22 @@
-/* NVML, as far as PyTorch uses it: to count devices without initialising CUDA, and to list other
- * processes when memory runs out. No wheel has nvml.h, so the types are declared here. */
+/* Finding and naming devices. NVML needs no driver, so it works in any process. */
+#include "nvml.h"
+
 #include <cuda.h>
+#include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 
-#include "common/common.h"
-
-typedef enum {
-  NVML_SUCCESS = 0,
-  NVML_ERROR_INVALID_ARGUMENT = 2,
-  NVML_ERROR_NOT_SUPPORTED = 3,
-} nvmlReturn_t;
-
-typedef struct Device {
+static struct Device {
   char unused;
-} *nvmlDevice_t;
+} devices[MAX_DEVICES];
 
-static struct Device devices[MAX_DEVICES];
+int index_of(nvmlDevice_t device) {
+  return (uintptr_t)device - (uintptr_t)devices < sizeof devices ? device - devices : -1;
+}
+
+nvmlReturn_t nvmlInitWithFlags(unsigned int flags) {
+  return NVML_SUCCESS;
+}
 
 nvmlReturn_t nvmlInit(void) {
   return NVML_SUCCESS;
@@ -39,12 +40,12 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
 }
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned int *count) {
-  *count = installed_device_count();
+  *count = count_devices();
   return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned int index, nvmlDevice_t *device) {
-  if (index >= (unsigned int)installed_device_count()) {
+  if (index >= (unsigned int)count_devices()) {
     return NVML_ERROR_INVALID_ARGUMENT;
   }
   *device = &devices[index];
@@ -60,10 +61,30 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *
   return nvmlDeviceGetHandleByIndex_v2(bus - 1, device);
 }
 
-/* Processes do not share a simulated device, so none is listed. */
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned int *count,
-                                                  void *processes) {
-  *count = 0;
+/* Any device that a job could have is found, as the job may have ended or not yet begun. */
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *wanted, nvmlDevice_t *device) {
+  if (!wanted || !device) {
+    return NVML_ERROR_INVALID_ARGUMENT;
+  }
+  for (int index = 0; index < MAX_DEVICES; index++) {
+    char uuid[UUID_TEXT_SIZE];
+    device_uuid_text(index, uuid);
+    if (strcmp(uuid, wanted) == 0) {
+      *device = &devices[index];
+      return NVML_SUCCESS;
+    }
+  }
+  return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int length) {
+  if (index_of(device) < 0 || !uuid) {
+    return NVML_ERROR_INVALID_ARGUMENT;
+  }
+  if (length < UUID_TEXT_SIZE) {
+    return NVML_ERROR_INSUFFICIENT_SIZE;
+  }
+  device_uuid_text(index_of(device), uuid);
   return NVML_SUCCESS;
 }
 

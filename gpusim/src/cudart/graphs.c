@@ -1,0 +1,88 @@
+/* Capture and graphs. */
+#include "runtime.h"
+
+bool is_capturing(cudaStream_t stream) {
+  CUstreamCaptureStatus status;
+  return cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+         status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
+  *status = is_capturing(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode) {
+  static _Thread_local enum cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
+  enum cudaStreamCaptureMode previous = thread_mode;
+  thread_mode = *mode;
+  *mode = previous;
+  return cudaSuccess;
+}
+
+/* One node, because PyTorch warns about a graph with none. */
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count) {
+  if (nodes && *count > 0) {
+    nodes[0] = (cudaGraphNode_t)graph;
+  }
+  *count = 1;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t *dependencies,
+                                         cudaGraphEdgeData *edges, size_t *count) {
+  *count = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  return remember(cuGraphDestroy(graph));
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  return remember(cuGraphExecDestroy(executable));
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
+  return IN_CONTEXT(cuStreamBeginCapture_v2(stream, (CUstreamCaptureMode)mode));
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
+  return IN_CONTEXT(cuStreamEndCapture(stream, graph));
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
+                                     unsigned long long *id, cudaGraph_t *graph,
+                                     const cudaGraphNode_t **dependencies,
+                                     const cudaGraphEdgeData **edges, size_t *dependency_count) {
+  return IN_CONTEXT(cuStreamGetCaptureInfo_v3(stream, (CUstreamCaptureStatus *)status,
+                                              (cuuint64_t *)id, graph, dependencies,
+                                              (const CUgraphEdgeData **)edges, dependency_count));
+}
+
+cudaError_t cudaGraphCreate(cudaGraph_t *graph, unsigned int flags) {
+  return IN_CONTEXT(cuGraphCreate(graph, flags));
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                          unsigned long long flags) {
+  return IN_CONTEXT(cuGraphInstantiateWithFlags(executable, graph, flags));
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                 unsigned long long flags) {
+  return IN_CONTEXT(cuGraphInstantiateWithFlags(executable, graph, flags));
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  return IN_CONTEXT(cuGraphLaunch(executable, stream));
+}
+
+cudaError_t cudaDeviceGraphMemTrim(int device) {
+  return IN_CONTEXT(cuDeviceGraphMemTrim(device));
+}
+
+cudaError_t cudaDeviceGetGraphMemAttribute(int device, enum cudaGraphMemAttributeType attribute,
+                                           void *value) {
+  return IN_CONTEXT(cuDeviceGetGraphMemAttribute(device, (CUgraphMem_attribute)attribute, value));
+}
