@@ -75,13 +75,13 @@ $(OUT)/obj/%.o: src/%.c $(OUT)/imports.txt
 	@mkdir -p $(@D)
 	@$(COMPILE) -MMD -MP -c $< -o $@
 
-test-programs: $(OUT)/tests/scenarios $(OUT)/tests/libinjected.so $(OUT)/tests/random_calls
+test-programs: $(OUT)/tests/scenarios $(OUT)/tests/libinjected.so $(OUT)/tests/random_calls $(OUT)/tests/rules
 
 $(OUT)/tests/random_calls: $(wildcard tests/random_*) src/common/simulator.h $(DRIVER)
 	@mkdir -p $(@D)
 	@$(COMPILE) $(filter-out %.h,$^) -o $@
 
-$(OUT)/tests/scenarios: tests/scenarios.c $(DRIVER) $(OUT)/lib/libcudart.so.13 $(OUT)/lib/libcupti.so.13
+$(OUT)/tests/scenarios $(OUT)/tests/rules: $(OUT)/tests/%: tests/%.c $(DRIVER) $(OUT)/lib/libcudart.so.13 $(OUT)/lib/libcupti.so.13
 	@mkdir -p $(@D)
 	@$(COMPILE) $^ -o $@
 

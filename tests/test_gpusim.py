@@ -1,5 +1,6 @@
 """The stand-in CUDA libraries, and gpusim/run. The programs that these tests start are in gpusim/tests."""
 
+import json
 import os
 import re
 import shutil
@@ -14,10 +15,13 @@ ROOT = Path(__file__).resolve().parent.parent
 GPUSIM = ROOT / "gpusim"
 BUILD = ROOT / "target" / "gpusim"
 SCENARIOS = BUILD / "tests" / "scenarios"
+RANDOM_CALLS = BUILD / "tests" / "random_calls"
+RULES = re.findall(r"void rule_(\w+)", (GPUSIM / "tests" / "rules.c").read_text())
 INJECTED = str(BUILD / "tests" / "libinjected.so")
 WORKLOADS = GPUSIM / "tests" / "workloads.py"
 WORKLOAD_NAMES = re.findall(r"^@workload\ndef (\w+)", WORKLOADS.read_text(), re.MULTILINE)
 DEVICE_NAME = "gpusim simulated GPU"
+UUID = "GPU-67707573-696d-0000-0000-00000000000"  # Lacks the last digit, which is the index plus one.
 
 Result = subprocess.CompletedProcess[str]
 
@@ -70,7 +74,10 @@ def test_memory_option(options: list[str], size: int) -> None:
     assert output(*options, SCENARIOS, "devices") == ["count=1 result=0", device_line(size)]
 
 
-@pytest.mark.parametrize(("visible", "indexes"), [("0,1,2", [0, 1, 2]), ("2,0", [2, 0]), ("1,7,0", [1])])
+@pytest.mark.parametrize(
+    ("visible", "indexes"),
+    [("0,1,2", [0, 1, 2]), ("2,0", [2, 0]), ("1,7,0", [1]), (f"{UUID}3,0", [2, 0]), ("1,GPU-6770", [1])],
+)
 def test_visible_devices_keep_their_uuids(visible: str, indexes: list[int]) -> None:
     lines = output("--devices=3", "--memory=1", SCENARIOS, "devices", CUDA_VISIBLE_DEVICES=visible)
     assert lines == [f"count={len(indexes)} result=0", *(device_line(1, index) for index in indexes)]
@@ -227,6 +234,61 @@ def test_one_subscriber_hears_what_it_enabled() -> None:
         "first_total": 2,
         "second_total": 32,
     }
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_documented_rule(rule: str) -> None:
+    assert output(BUILD / "tests" / "rules", rule) == []
+
+
+def test_random_calls_reach_every_memory_callback() -> None:
+    lines = output("--devices=2", RANDOM_CALLS, "1", "1", "10000", CUDA_INJECTION64_PATH=INJECTED)
+    exits = re.findall(r"exit \w+ id=(\d+) .* result=(\d+)", "\n".join(lines))
+    wanted = """243 244 245 371  598 599 600 601 611 612  602 607 608 616  547 548 549 550 551 552 554 555 565
+        39 294 38 301 379 302  329 567 330  272 274 89 347 349  638 639 640 514 515 539 540 497 498
+        11 322 386 387 544 389 545"""
+    assert set(wanted.split()) <= {call for call, result in exits if result == "0"}
+    assert {call for call, result in exits if result != "0"} == {"243", "371", "598", "549", "39"}
+
+
+@pytest.mark.parametrize("seed", ["1", "2", "3"])
+def test_random_calls_leave_some_of_everything(seed: str) -> None:
+    [line] = output("--devices=2", RANDOM_CALLS, seed, "4", "2000")
+    books = json.loads(line)
+    assert [device.pop("device") for device in books["devices"]] == [0, 1]
+    assert books["pinned"] > 0
+    for device in books["devices"]:
+        assert len(device) == 7 and all(device.values())
+        assert device["stream_ordered"] <= device["pool_reserved"]
+
+
+def test_random_calls_on_one_thread_repeat() -> None:
+    first, again, other = (output(RANDOM_CALLS, seed, "1", "1000") for seed in "556")
+    assert first == again != other
+
+
+def test_nvml_tells_another_process_what_a_job_takes() -> None:
+    ask = [sys.executable, GPUSIM / "tests" / "ask_nvml.py", BUILD / "lib" / "libnvidia-ml.so.1"]
+    job = [
+        "env",
+        "CUDA_VISIBLE_DEVICES=1",
+        "GPUSIM_CONTEXT_BYTES=1000",
+        GPUSIM / "run",
+        "--devices=2",
+        "--memory=1GiB",
+        SCENARIOS,
+        "hold",
+    ]
+    answer = subprocess.check_output([*ask, *job], env={"PATH": os.environ["PATH"]}, timeout=60)
+    assert json.loads(answer) == {
+        "alive": [{"used": [], "total": 1 << 30}, {"used": [(4 << 20) + 1000] * 3, "total": 1 << 30}],
+        "killed": [],
+    }
+
+
+def test_driver_is_found_under_its_unversioned_name() -> None:
+    program = "import ctypes; print(ctypes.CDLL('libcuda.so').cuInit(0))"
+    assert output(sys.executable, "-c", program) == ["0"]
 
 
 def test_unreviewed_function_aborts_with_its_name(tmp_path: Path) -> None:

@@ -136,6 +136,13 @@ static void subscribers(void) {
   printf("first_total=%d\nsecond_total=%d\n", first_count, second_count);
 }
 
+static void hold(void) {
+  void *address;
+  printf("result=%d\n", cudaMalloc(&address, 4 * MiB));
+  fflush(stdout);
+  getchar();
+}
+
 static void unreviewed(void) {
   cuMulticastCreate(NULL, NULL);
 }
@@ -152,10 +159,15 @@ int main(int argc, char **argv) {
     const char *name;
     void (*run)(void);
   } scenarios[] = {
-      {"allocations", allocations}, {"capacity", capacity},
-      {"devices", devices},         {"initialization", initialization},
-      {"runaway", runaway},         {"subscribers", subscribers},
-      {"unreviewed", unreviewed},   {"virtual_memory", virtual_memory},
+      {"allocations", allocations},
+      {"capacity", capacity},
+      {"devices", devices},
+      {"hold", hold},
+      {"initialization", initialization},
+      {"runaway", runaway},
+      {"subscribers", subscribers},
+      {"unreviewed", unreviewed},
+      {"virtual_memory", virtual_memory},
   };
   for (size_t i = 0; argc == 2 && i < ARRAY_LENGTH(scenarios); i++) {
     if (strcmp(argv[1], scenarios[i].name) == 0) {

@@ -94,6 +94,13 @@ static CUresult reserve_addresses(CUdeviceptr *start, size_t size, size_t alignm
   return CUDA_SUCCESS;
 }
 
+static CUresult free_addresses(CUdeviceptr start, size_t size) {
+  Region *region = arena_at(start, REGION_RESERVED);
+  REQUIRE(region && region->requested_size == size, CUDA_ERROR_INVALID_VALUE);
+  arena_remove(region);
+  return CUDA_SUCCESS;
+}
+
 static CUresult create_physical(CUmemGenericAllocationHandle *handle, size_t size,
                                 const CUmemAllocationProp *properties) {
   static uint64_t last_serial;
@@ -103,7 +110,7 @@ static CUresult create_physical(CUmemGenericAllocationHandle *handle, size_t siz
     RETURN_IF_ERROR(check_device(location.id));
     REQUIRE(charge_device(location.id, size), CUDA_ERROR_OUT_OF_MEMORY);
   } else {
-    REQUIRE(location.type == CU_MEM_LOCATION_TYPE_HOST ||
+    REQUIRE((location.type == CU_MEM_LOCATION_TYPE_HOST && !properties->requestedHandleTypes) ||
                 location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA,
             CUDA_ERROR_INVALID_VALUE);
     REQUIRE(size <= HOST_CAPACITY, CUDA_ERROR_OUT_OF_MEMORY);
@@ -212,7 +219,7 @@ CUresult cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment, 
 }
 
 CUresult cuMemAddressFree(CUdeviceptr start, size_t size) {
-  return WITH_CALLBACKS(cuMemAddressFree, arena_free(start, REGION_RESERVED), start, size);
+  return WITH_CALLBACKS(cuMemAddressFree, free_addresses(start, size), start, size);
 }
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
