@@ -2,10 +2,16 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 PYTHON := .venv/bin/python
 
-.PHONY: setup build demo lint test test-full bench samples
+.PHONY: setup build fixtures demo lint test test-full bench samples
 
 setup: build
 	@$(MAKE) --no-print-directory -C gpusim
+
+# What only the tests need.
+fixtures: setup
+	@$(MAKE) --no-print-directory -C gpusim test-programs
+	cargo build --release --locked --package cudarc-leak
+	@test -d target/cupti-12 || $(PYTHON) -m pip install --quiet --target target/cupti-12 nvidia-cuda-cupti-cu12==12.9.79
 
 build:
 	@scripts/install-tools
@@ -22,11 +28,11 @@ lint: setup
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 
-test: lint
+test: lint fixtures
 	cargo test --release --locked --workspace
 	$(PYTHON) -m pytest -m "not full"
 
-test-full: setup
+test-full: fixtures
 	@scripts/install-pythons
 	GPULEAK_TEST_FULL=1 $(PYTHON) -m pytest -m "full or every_python"
 

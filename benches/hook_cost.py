@@ -27,6 +27,7 @@ def allocate(frames: int, count: int) -> float:
 MODES: dict[str, Callable[[], object]] = {
     "plain": lambda: None,
     "recorder": lambda: record(stacks="python", max_entries=100_000),
+    "full recorder": lambda: record(max_entries=100_000),
 }
 
 torch.empty(1, device=DEVICE)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -28,12 +28,12 @@ class Worker:
 
 
 @contextmanager
-def worker(script: str, traced: bool) -> Iterator[Worker]:
+def worker(script: str, traced: bool, *flags: str) -> Iterator[Worker]:
     with ExitStack() as stack:
         command = [sys.executable, str(HERE / script)]
         if traced:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            command = [str(GPULEAK), "trace", "-o", folder, "--", *command]
+            command = [str(GPULEAK), "trace", "-o", folder, *flags, "--", *command]
         pipe = subprocess.PIPE
         process = stack.enter_context(
             subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
@@ -44,19 +44,21 @@ def worker(script: str, traced: bool) -> Iterator[Worker]:
             sys.exit(f"{script} did not run cleanly:\n{report}")
 
 
-def hook_cost() -> None:
+def hook_cost(mode: str, peer: str, *flags: str) -> None:
     plain, by_gpuleak, by_recorder = [], [], []
     for _ in range(PAIRS):
-        with worker("hook_cost.py", False) as untraced, worker("hook_cost.py", True) as traced:
+        with worker("hook_cost.py", False) as untraced, worker("hook_cost.py", True, *flags) as traced:
             for _ in range(ROUNDS):
                 plain.append(untraced.time("plain"))
                 by_gpuleak.append(traced.time("plain") - plain[-1])
-                by_recorder.append(untraced.time("recorder") - plain[-1])
+                by_recorder.append(untraced.time(mode) - plain[-1])
     ours, theirs = statistics.median(by_gpuleak), statistics.median(by_recorder)
     print(f"One allocation and free under 40 Python frames (medians of {len(plain)} paired rounds)")
-    print(f"  untraced                          {statistics.median(plain):7.0f} ns")
-    print(f'  added by recorder, stacks="python" {theirs:6.0f} ns')
-    print(f"  added by gpuleak                  {ours:7.0f} ns   {ours / theirs:.3f} of the recorder's")
+    print(f"  {'untraced':36} {statistics.median(plain):6.0f} ns")
+    print(f"  {'added by recorder, ' + peer:36} {theirs:6.0f} ns")
+    print(
+        f"  {' '.join(['added by gpuleak', *flags]):36} {ours:6.0f} ns   {ours / theirs:.3f} of the recorder's"
+    )
 
 
 def scan_share() -> None:
@@ -71,6 +73,10 @@ def scan_share() -> None:
     print(f"  {process['holder_scans']} scans took {spent:.2f} s of {seconds:.0f} s   {spent / seconds:.1%}")
 
 
-BENCHES = {"hook": hook_cost, "scans": scan_share}
+BENCHES: dict[str, Callable[[], None]] = {
+    "hook": lambda: hook_cost("recorder", 'stacks="python"'),
+    "native": lambda: hook_cost("full recorder", "by default", "--native"),
+    "scans": scan_share,
+}
 for name in sys.argv[1:] or BENCHES:
     BENCHES[name]()

@@ -8,6 +8,7 @@ use gpuleak_analysis::Severity;
 use gpuleak_format::Device;
 
 use crate::moment::Moment;
+use crate::view::scene::Shown;
 
 /// Shows which GPU memory a job keeps alive, and which line made it.
 #[derive(Parser)]
@@ -36,6 +37,9 @@ pub struct TraceArguments {
     /// The folder for traces and flamegraphs [default: gpuleak-DATE-TIME]
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
+    /// Record Rust and C++ frames for PyTorch's blocks too, not only for driver calls
+    #[arg(long)]
+    pub native: bool,
     /// Do not look for what holds each tensor
     #[arg(long)]
     pub no_holders: bool,
@@ -116,6 +120,9 @@ pub struct Selection {
     /// Show only what was born after this mark
     #[arg(long, value_name = "MARK")]
     pub since: Option<Moment>,
+    /// Which memory to show
+    #[arg(long, value_enum, default_value_t)]
+    pub memory: Shown,
     /// The process with this rank [default: the first]
     #[arg(long, value_name = "N")]
     pub rank: Option<u32>,

@@ -15,7 +15,7 @@ use crate::moment::Moment;
 use crate::trace::{Trace, is_named_as_trace};
 use crate::view::flamegraph::Flamegraph;
 use crate::view::report::Report;
-use crate::view::scene::Scene;
+use crate::view::scene::{Scene, Shown};
 use crate::view::{self, folded, say};
 
 pub fn report(arguments: &ReportArguments) -> Result<ExitCode> {
@@ -73,12 +73,19 @@ fn write_scene(
     check_output(output, &[&selection.trace])?;
     let traces = Trace::open_all(slice::from_ref(&selection.trace))?;
     let trace = choose_process(&traces, selection.rank, selection.pid)?;
-    if let Some(reason) = trace.process.blindness(Layer::Live) {
+    let has_blocks =
+        selection.memory == Shown::Live || selection.memory == Shown::All && trace.process.has_pytorch();
+    if let Some(reason) = trace.process.blindness(if has_blocks { Layer::Live } else { Layer::Driver }) {
         bail!("the trace has no blocks to show: {reason}");
     }
     let device = choose_device(trace, selection.device)?;
-    let scene =
-        Scene::in_trace(trace, device, selection.at.unwrap_or(Moment::last_of(trace)), selection.since)?;
+    let scene = Scene::in_trace(
+        trace,
+        device,
+        selection.at.unwrap_or(Moment::last_of(trace)),
+        selection.since,
+        selection.memory,
+    )?;
     write_file(output, &render(&scene)?)?;
     trace.shortfall.iter().for_each(say);
     say(format!("wrote {}: {}", output.display(), scene.heading()));
@@ -104,7 +111,10 @@ pub fn choose_process(traces: &[Trace], rank: Option<u32>, pid: Option<u32>) -> 
 
 pub fn choose_device(trace: &Trace, wanted: Option<Device>) -> Result<Device> {
     let used = trace.devices();
-    let highest = used.iter().rev().max_by_key(|&&device| trace.last.totals(device).peak_live);
+    let highest = used
+        .iter()
+        .rev()
+        .max_by_key(|&&device| (trace.last.totals(device).peak_live, trace.last.totals(device).driver_calls));
     let device = wanted.or(highest.copied()).context("the trace holds no allocation")?;
     let names: Vec<_> = used.iter().map(|device| format!("cuda:{device}")).collect();
     ensure!(used.contains(&device), "the process did not use cuda:{device}; it used {}", names.join(", "));

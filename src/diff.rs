@@ -4,18 +4,19 @@ use std::process::ExitCode;
 use std::slice;
 
 use anyhow::{Context, Result, bail};
-use gpuleak_analysis::{Comparison, Finding, Run, Severity, Usage};
+use gpuleak_analysis::{Comparison, Finding, Run, Severity};
 use gpuleak_format::Layer;
 
 use crate::cli::{DiffArguments, ReportFormat};
 use crate::commands::{check_output, choose_device, choose_process, print, write_file};
+use crate::moment::Place;
 use crate::trace::Trace;
 use crate::view::diff::{Diff, Side};
 use crate::view::findings::FindingReport;
 use crate::view::flamegraph::Flamegraph;
 use crate::view::report::notices;
 use crate::view::say;
-use crate::view::scene::Scene;
+use crate::view::scene::{Scene, Shown};
 
 pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
     if let Some(output) = &arguments.output {
@@ -45,8 +46,15 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
         let point = comparison.most_telling().context("the runs share no point to draw")?;
         let scene = |side: usize| -> Result<Scene> {
             let (spot, device) = (&point.spots[side], runs[side].device);
-            let usage = Usage::of(traces[side].ledger_at(spot.position)?.device(device), None);
-            Ok(Scene { process: &traces[side].process, device, at: spot.name.clone(), since: None, usage })
+            let at = Place { name: spot.name.clone(), position: spot.position };
+            Ok(Scene::in_ledger(
+                &traces[side].process,
+                &traces[side].ledger_at(at.position)?,
+                device,
+                at,
+                None,
+                Shown::Live,
+            ))
         };
         write_file(output, &Flamegraph::against(&scene(1)?, &scene(0)?).svg()?)?;
         say(format!("wrote {}: both runs at {}", output.display(), point.name()));

@@ -6,6 +6,7 @@ mod commands;
 mod diff;
 mod launch;
 mod moment;
+mod symbols;
 mod trace;
 mod view;
 

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
-use gpuleak_format::{Device, Mark, MarkKind, Position};
+use gpuleak_format::{Device, Layer, Mark, MarkKind, Position};
 
 use crate::trace::Trace;
 
@@ -51,6 +51,14 @@ impl Moment {
         } else {
             Self::End
         }
+    }
+
+    /// Counting the driver allocations outside PyTorch too.
+    pub fn peak_with_others(trace: &Trace, device: Device) -> Result<Place> {
+        if !trace.process.sees(Layer::Driver) {
+            return Self::Peak.find(trace, device);
+        }
+        Ok(Place { name: "peak".into(), position: trace.case()?.survey.peak_with_others(device) })
     }
 
     pub fn find(self, trace: &Trace, device: Device) -> Result<Place> {

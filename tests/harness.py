@@ -12,11 +12,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 JOBS = ROOT / "tests/jobs"
 EXAMPLES = ROOT / "examples"
 SAMPLES = ROOT / "sample-traces"
 GPULEAK = os.environ.get("GPULEAK_BINARY", str(ROOT / "target/release/gpuleak"))
+BUILT = ROOT / "target/release"
 GPUSIM = str(ROOT / "gpusim/run")
 PYTHON = sys.executable
 MIB = 1 << 20
@@ -25,6 +28,7 @@ TIMEOUT = 120
 ON_GPU = (
     bool(shutil.which("nvidia-smi")) and not subprocess.run(["nvidia-smi"], capture_output=True).returncode
 )
+needs_gpusim = pytest.mark.skipif(ON_GPU and not (ROOT / "target/gpusim").exists(), reason="it needs gpusim")
 # cuBLAS's workspace differs between cards unless it is pinned.
 ENVIRONMENT = {**os.environ, "CUBLAS_WORKSPACE_CONFIG": ":4096:2:16:8", "PYTHONDONTWRITEBYTECODE": "1"}
 

@@ -110,8 +110,9 @@ def test_a_failure_shows_what_was_live_and_what_pins_each_segment(tmp_path):
     )
     assert failure["cache"]["largest_free_bytes"] == 112 * MIB
     pins = [pin for segment in failure["cache"]["pinned_segments"] for pin in segment["pinned_by"]]
-    wanted = (8 * MIB, "main() local tables[*]", line_of(program, "tables.append"))
-    assert [(pin["bytes"], pin["holder"], pin["site"]["line"]) for pin in pins] == [wanted] * 4
+    wanted = (8 * MIB, line_of(program, "tables.append"))
+    assert [(pin["bytes"], pin["site"]["line"]) for pin in pins] == [wanted] * 4
+    assert {pin["holder"] for pin in pins} == {"main() local tables[*]", "main() local table"}
 
 
 def test_an_error_that_the_job_survives_is_reported_as_no_fault(tmp_path):

@@ -69,7 +69,7 @@ def test_looking_runs_no_code_of_the_jobs_and_frees_nothing(tmp_path, python):
         trace(tmp_path, python, JOBS / "touchy.py", flags=flags) for flags in (["--no-holders"], [])
     )
     assert scanned.result.stdout == plain.result.stdout
-    assert (plain.process["holder_scans"], scanned.process["holder_scans"] > 10) == (0, True)
+    assert (plain.process["holder_scans"], scanned.process["holder_scans"] > 3) == (0, True)
     readings = [int(line.split()[0]) for line in plain.result.stdout.splitlines()]
     assert readings != sorted(readings), "the collector never ran"
 

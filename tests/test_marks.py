@@ -27,9 +27,7 @@ def test_every_mark_equals_pytorchs_counters(tmp_path, packages, settings):
         if kind != "step":
             assert figures["segments"]["bytes"] == figures["reserved_bytes"]
             assert figures["segments"]["free_bytes"] == figures["reserved_bytes"] - figures["live_bytes"]
-        if settings and figures["reserved_bytes"]:
-            assert figures["driver_bytes"] is None, "expandable segments come by calls that are not traced"
-        elif not ON_GPU:
+        if not ON_GPU:
             assert figures["driver_bytes"] == figures["reserved_bytes"]
 
 
@@ -120,15 +118,9 @@ TINY_JOB = """
 """
 
 
-@pytest.mark.parametrize(
-    ("variable", "value", "named"),
-    [
-        ("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync", "cudaMallocAsync"),
-        ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1", "PYTORCH_NO_CUDA_MEMORY_CACHING"),
-    ],
-)
-def test_a_backend_that_bypasses_the_hook_is_unknown_not_zero(tmp_path, variable, value, named):
-    traced = trace_source(tmp_path, TINY_JOB, env={variable: value})
+def test_a_backend_that_bypasses_the_hook_is_unknown_not_zero(tmp_path):
+    named = "PYTORCH_NO_CUDA_MEMORY_CACHING"
+    traced = trace_source(tmp_path, TINY_JOB, env={named: "1"})
     assert [line for line in traced.result.stderr.splitlines() if named in line and "bypasses" in line]
     (step,) = traced.marks("step")
     assert (step["live_bytes"], step["peak_live_bytes"], step["reserved_bytes"]) == (None, None, None)

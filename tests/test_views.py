@@ -92,12 +92,15 @@ def test_a_trace_is_not_written_over(tmp_path):
 
 
 def test_a_cut_trace_gives_what_is_sound(tmp_path):
-    whole, marks = KEEP.read_bytes(), report_of(KEEP)["processes"][0]["marks"]
+    def stored_marks(report):
+        return [mark for mark in report["processes"][0]["marks"] if mark["kind"] != "loop"]
+
+    whole, marks = KEEP.read_bytes(), stored_marks(report_of(KEEP))
     counts = []
     for length in range(12, len(whole), len(whole) // 40):
         (tmp_path / "cut").write_bytes(whole[:length])
         report = report_of(tmp_path / "cut")
-        found = report["processes"][0]["marks"]
+        found = stored_marks(report)
         assert not report["complete"] and re.search("cut short|no end", report["processes"][0]["notices"][0])
         assert [mark["seconds"] for mark in found] == [mark["seconds"] for mark in marks[: len(found)]]
         counts.append(len(found))

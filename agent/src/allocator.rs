@@ -3,14 +3,17 @@
 
 use std::ffi::CStr;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use gpuleak_format::wire::{NO_KEY, Record, Report};
+use gpuleak_format::NO_PYTORCH;
+use gpuleak_format::wire::{Key, NATIVE_VARIABLE, NO_KEY, Record, Report};
 
 use crate::channel::{Channel, guarded, now_ns, roughly_now_ns};
 use crate::got::Image;
 use crate::holders::alarm;
 use crate::symbols::Library;
-use crate::{devices, exit, stacks};
+use crate::{devices, exit, mixed_stacks, stacks};
 
 const REPORT_BLOCK: &CStr = c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
 const REPORT_OUT_OF_MEMORY: &CStr = c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE";
@@ -29,14 +32,20 @@ type ReportOutOfMemory = extern "C-unwind" fn(i64, usize, usize, TorchDevice);
 
 static REAL_BLOCK: OnceLock<ReportBlock> = OnceLock::new();
 static REAL_OUT_OF_MEMORY: OnceLock<ReportOutOfMemory> = OnceLock::new();
+static NATIVE: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub fn stack_of_block(channel: Channel) -> Key {
+    if NATIVE.load(Relaxed) { mixed_stacks::current(channel, None) } else { stacks::current(channel) }
+}
 
 /// Hooks the allocator, or says why it cannot. Calling it again does no harm.
 pub fn hook() -> Result<(), &'static str> {
-    const ABSENT: &str = "the process had not loaded PyTorch's CUDA allocator";
     const SILENT: &str = "this build of PyTorch does not report its blocks";
+    NATIVE.store(std::env::var_os(NATIVE_VARIABLE).is_some(), Relaxed);
     // SAFETY: `Library::loaded` pins the library straight away, and PyTorch is never unloaded.
-    let image = unsafe { Image::find("libc10_cuda") }.ok_or(ABSENT)?;
-    let library = Library::loaded(image.path).ok_or(ABSENT)?;
+    let image = unsafe { Image::find("libc10_cuda") }.ok_or(NO_PYTORCH)?;
+    let library = Library::loaded(image.path).ok_or(NO_PYTORCH)?;
     // SAFETY: the mangled names spell these signatures, and each replacement has its original's.
     unsafe {
         // In the loader's order, so that a preloaded hook of someone else's is still called.
@@ -86,7 +95,7 @@ fn record(
             size,
             total_live: live as u64,
             total_reserved: reserved as u64,
-            stack: if size > 0 { stacks::current(channel) } else { NO_KEY },
+            stack: if size > 0 { stack_of_block(channel) } else { NO_KEY },
         }));
         if address != 0 {
             alarm::count(device.index, size, live as u64, reserved as u64);

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_int};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gpuleak_format::wire::Message;
 use gpuleak_format::{Device, DeviceInfo, Fact};
 
 use crate::channel::Channel;
@@ -36,6 +37,12 @@ pub fn describe(channel: Channel) -> Option<()> {
             driver.function::<extern "C" fn(&mut usize, c_int) -> c_int>(c"cuDeviceTotalMem_v2")?,
         )
     };
+    type GetUuid = extern "C" fn(&mut [u8; 16], c_int) -> c_int;
+    // SAFETY: as above.
+    let get_uuid = [c"cuDeviceGetUuid_v2", c"cuDeviceGetUuid"]
+        .into_iter()
+        .find_map(|name| unsafe { driver.function::<GetUuid>(name) });
+    channel.tell(&Message::DriverPath(driver.path_of(c"cuInit")?));
     for device in 0..=Device::MAX {
         let (mut handle, mut name, mut size) = (0, [0; 256], 0);
         if get(&mut handle, device.into()) != 0
@@ -45,7 +52,15 @@ pub fn describe(channel: Channel) -> Option<()> {
             break;
         }
         let name = CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into();
-        channel.state(Fact::Device(DeviceInfo { device, name, total_bytes: size as u64 }));
+        let mut bytes = [0; 16];
+        let uuid = get_uuid.filter(|get| get(&mut bytes, handle) == 0).map(|_| spelled(bytes));
+        channel.state(Fact::Device(DeviceInfo { device, name, total_bytes: size as u64, uuid }));
     }
     Some(())
+}
+
+/// As `nvidia-smi -L` has it.
+fn spelled(uuid: [u8; 16]) -> String {
+    let digits = format!("{:032x}", u128::from_be_bytes(uuid));
+    format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]).join("-"))
 }

@@ -9,6 +9,7 @@ use gpuleak_format::MarkKind;
 use gpuleak_format::wire::Message;
 
 use crate::channel::{Channel, guarded};
+use crate::cupti::pools;
 use crate::devices;
 use crate::python::{self, IsFinalizing};
 
@@ -21,6 +22,12 @@ pub fn watch() {
     if let Some(function) = python::find_is_finalizing() {
         let _ = IS_FINALIZING.set(function);
     }
+    // SAFETY: the agent is never unloaded.
+    unsafe { libc::atexit(at_exit) };
+}
+
+/// Handlers run last to first, and the driver has registered its own by the time it hands out memory.
+pub fn stop_polling_first() {
     // SAFETY: the agent is never unloaded.
     unsafe { libc::atexit(at_exit) };
 }
@@ -46,9 +53,13 @@ fn mark(channel: Channel) {
 
 extern "C" fn at_exit() {
     guarded(|| {
-        let channel = Channel::current().filter(|_| !BOOTSTRAPPED.load(Relaxed) && devices::used() != 0)?;
-        devices::describe(channel);
-        mark(channel);
+        let channel = Channel::current()?;
+        if !BOOTSTRAPPED.load(Relaxed) && devices::used() != 0 {
+            pools::while_driver_lasts(|| _ = devices::describe(channel));
+            pools::poll(channel);
+            mark(channel);
+        }
+        pools::stop();
         Some(())
     });
 }

@@ -2,13 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpuleak_format::wire::NO_KEY;
 use gpuleak_format::{Fact, Layer};
 
 use crate::channel::{Channel, guarded};
 use crate::python::Gil;
-use crate::{allocator, backward, cupti, devices, exit, holders, python, stacks};
+use crate::{allocator, backward, cupti, devices, exit, holders, native, python, stacks};
 
 /// CUDA calls this as it starts, in any program, because `CUDA_INJECTION64_PATH` names the agent.
 #[unsafe(no_mangle)]
@@ -24,6 +25,7 @@ extern "C" fn InitializeInjection() -> c_int {
 }
 
 fn hook_allocator(channel: Channel) {
+    native::find_interpreter();
     if let Err(reason) = python::attach() {
         channel.state(Fact::Notice(reason));
     }
@@ -47,7 +49,8 @@ unsafe extern "C" fn gpuleak_torch_imported(engine_type: usize) -> bool {
 
 /// PyTorch has initialised CUDA, and has allocated nothing yet.
 #[unsafe(no_mangle)]
-extern "C" fn gpuleak_cuda_started() {
+extern "C" fn gpuleak_cuda_started(pools_make_blocks: bool) {
+    cupti::POOLS_MAKE_BLOCKS.store(pools_make_blocks, Relaxed);
     guarded(|| {
         let channel = Channel::open()?;
         exit::leave_to_bootstrap();
@@ -55,6 +58,12 @@ extern "C" fn gpuleak_cuda_started() {
         hook_allocator(channel);
         devices::describe(channel)
     });
+}
+
+/// A mark is coming.
+#[unsafe(no_mangle)]
+extern "C" fn gpuleak_poll_pools() {
+    guarded(|| Channel::current().map(cupti::pools::poll));
 }
 
 #[unsafe(no_mangle)]

@@ -2,7 +2,7 @@
 //!
 //! It reports events and leaves everything else to the gpuleak process. Its hooks run under the
 //! allocator's lock or inside the driver, so they never take the GIL, call CUDA, wait without a bound or
-//! let a panic out. It keeps no file open, and its one thread sleeps unless a holder scan needs it.
+//! let a panic out. It keeps no file open, and its two threads sleep until a scan or a pool needs them.
 
 mod allocator;
 mod backward;
@@ -14,6 +14,9 @@ mod exports;
 mod got;
 mod handover;
 mod holders;
+mod mixed_stacks;
+mod native;
 mod python;
 mod stacks;
 mod symbols;
+mod threads;

@@ -9,9 +9,9 @@ use crate::backward::{self, Caller};
 use crate::channel::Channel;
 use crate::python::{self, Frame, Frames};
 
-const MAX_DEPTH: usize = 16_384;
+pub const MAX_DEPTH: usize = 16_384;
 const FRAME_SEED: Key = 0x2545_f491_4f6c_dd1d;
-const STACK_SEED: Key = 0x9e37_79b9_7f4a_7c15;
+pub const STACK_SEED: Key = 0x9e37_79b9_7f4a_7c15;
 const TOO_DEEP: (Key, &str) = (1, "outer frames left out");
 const UNKNOWN_CALLER: (Key, &str) = (2, "one of several backward() calls");
 
@@ -21,27 +21,41 @@ static SENT: [[AtomicU64; 4]; 1 << 15] = [const { [const { AtomicU64::new(NO_KEY
 /// Keys by fingerprint, each after its XOR with that fingerprint, so that a torn entry matches nothing.
 static RECENT: [[AtomicU64; 2]; 1 << 15] = [const { [const { AtomicU64::new(NO_KEY) }; 2] }; 1 << 15];
 
-/// This thread's stack, after that of the `backward()` call that it works for.
+/// This thread's Python stack, after that of the `backward()` call that it works for.
 #[inline]
 pub fn current(channel: Channel) -> Key {
-    let caller = match backward::caller() {
+    let caller = of_backward_caller(channel);
+    let name = |frames: Frames| {
+        remembered(frames.fingerprint(caller ^ STACK_SEED), || identify(channel, caller, frames))
+    };
+    python::with_frames(name).unwrap_or(caller)
+}
+
+#[inline]
+pub fn of_backward_caller(channel: Channel) -> Key {
+    match backward::caller() {
         Caller::None => NO_KEY,
         Caller::Known(key) => key,
         Caller::Several => unknown_caller(channel).unwrap_or(NO_KEY),
-    };
-    let name = |frames: Frames| {
-        let fingerprint = frames.fingerprint(caller ^ STACK_SEED);
-        let [seal, key] = &RECENT[(fingerprint >> 32) as usize % RECENT.len()];
-        let known = key.load(Acquire);
-        if seal.load(Relaxed) ^ known == fingerprint {
-            return known;
-        }
-        let Some(found) = identify(channel, caller, frames) else { return NO_KEY };
-        key.store(found, Release);
-        seal.store(found ^ fingerprint, Relaxed);
-        found
-    };
-    python::with_frames(name).unwrap_or(caller)
+    }
+}
+
+#[inline]
+pub fn remembered(fingerprint: u64, identify: impl FnOnce() -> Option<Key>) -> Key {
+    let [seal, key] = &RECENT[(fingerprint >> 32) as usize % RECENT.len()];
+    let known = key.load(Acquire);
+    if seal.load(Relaxed) ^ known == fingerprint {
+        return known;
+    }
+    let Some(found) = identify() else { return NO_KEY };
+    key.store(found, Release);
+    seal.store(found ^ fingerprint, Relaxed);
+    found
+}
+
+#[inline]
+pub fn stir(hash: u64, word: u64) -> u64 {
+    (hash.rotate_left(29) ^ word).wrapping_mul(0xd6e8_feb8_6659_fd93)
 }
 
 /// The stack's lasting key, or `None` if the ring had no room to say what it means.
@@ -78,7 +92,7 @@ fn was_sent(key: Key) -> bool {
     bucket(key).iter().any(|slot| slot.load(Acquire) == key)
 }
 
-fn send_once(channel: Channel, key: Key, record: impl FnOnce() -> Record<'static>) -> Option<Key> {
+pub fn send_once<'a>(channel: Channel, key: Key, record: impl FnOnce() -> Record<'a>) -> Option<Key> {
     if was_sent(key) { Some(key) } else { send(channel, key, &record()) }
 }
 
@@ -95,13 +109,7 @@ fn send(channel: Channel, key: Key, record: &Record) -> Option<Key> {
 fn define_stack(channel: Channel, key: Key, caller: Key, mut frames: Frames) -> Option<Key> {
     let mut keys = Vec::new();
     for frame in frames.by_ref().take(MAX_DEPTH) {
-        let key = mix(FRAME_SEED, frame);
-        keys.push(send_once(channel, key, || Record::Frame {
-            key,
-            line: frame.line(),
-            path: frame.path().into(),
-            function: frame.function().into(),
-        })?);
+        keys.push(define_frame(channel, frame)?);
     }
     if frames.next().is_some() {
         keys.push(remark(channel, TOO_DEEP)?);
@@ -109,7 +117,17 @@ fn define_stack(channel: Channel, key: Key, caller: Key, mut frames: Frames) -> 
     send(channel, key, &Record::Stack { key, caller, frames: &keys })
 }
 
-fn remark(channel: Channel, (key, text): (Key, &'static str)) -> Option<Key> {
+pub fn define_frame(channel: Channel, frame: Frame) -> Option<Key> {
+    let key = mix(FRAME_SEED, frame);
+    send_once(channel, key, || Record::Frame {
+        key,
+        line: frame.line(),
+        path: frame.path().into(),
+        function: frame.function().into(),
+    })
+}
+
+pub fn remark(channel: Channel, (key, text): (Key, &'static str)) -> Option<Key> {
     send_once(channel, key, || Record::Frame { key, line: None, path: "".into(), function: text.into() })
 }
 

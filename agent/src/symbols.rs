@@ -30,6 +30,17 @@ impl Library {
         non_null(unsafe { libc::dlsym(self.0, name.as_ptr()) }).map(|address| address as usize)
     }
 
+    /// The file that defines `name`.
+    pub fn path_of(self, name: &CStr) -> Option<String> {
+        // SAFETY: `dladdr` fills the description when it succeeds, with a C string that the loader keeps.
+        unsafe {
+            let mut found: libc::Dl_info = mem::zeroed();
+            (libc::dladdr(self.address(name)? as *const c_void, &mut found) != 0
+                && !found.dli_fname.is_null())
+            .then(|| CStr::from_ptr(found.dli_fname).to_string_lossy().into())
+        }
+    }
+
     /// # Safety
     /// `F` is a pointer to a function with the signature of `name`.
     pub unsafe fn function<F>(self, name: &CStr) -> Option<F> {

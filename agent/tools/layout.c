@@ -3,6 +3,7 @@
 #include <Python.h>
 #include <stddef.h>
 #include <stdio.h>
+#include <structmember.h>
 
 #if PY_MINOR_VERSION == 10
 #include <frameobject.h>
@@ -24,12 +25,16 @@ int main(void) {
   SHOW("type_dict", PyTypeObject, tp_dict);
   SHOW("type_descriptor_get", PyTypeObject, tp_descr_get);
   SHOW("type_mro", PyTypeObject, tp_mro);
+  SHOW("descriptor_member", PyMemberDescrObject, d_member);
+  SHOW("member_flags", struct PyMemberDef, flags);
   SHOW("code_first_line", PyCodeObject, co_firstlineno);
   SHOW("code_file", PyCodeObject, co_filename);
   SHOW("code_name", PyCodeObject, co_name);
   SHOW("code_line_table", PyCodeObject, co_linetable);
 #if PY_MINOR_VERSION == 10
   SHOW("thread_frame", PyThreadState, frame);
+  SHOW("thread_cframe", PyThreadState, cframe);
+  SHOW("cframe_previous", CFrame, previous);
   SHOW("frame_caller", PyFrameObject, f_back);
   SHOW("frame_code", PyFrameObject, f_code);
   SHOW("frame_instruction", PyFrameObject, f_lasti);
@@ -49,6 +54,10 @@ int main(void) {
   SHOW("frame_owner", _PyInterpreterFrame, owner);
   printf("owned_by_generator %d\n", FRAME_OWNED_BY_GENERATOR);
   printf("owned_by_frame_object %d\n", FRAME_OWNED_BY_FRAME_OBJECT);
+#if PY_MINOR_VERSION == 11
+  SHOW("cframe_previous", _PyCFrame, previous);
+  SHOW("frame_is_entry", _PyInterpreterFrame, is_entry);
+#endif
 #if PY_MINOR_VERSION < 13
   SHOW("thread_frame", PyThreadState, cframe);
   SHOW("cframe_frame", _PyCFrame, current_frame);

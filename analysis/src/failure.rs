@@ -14,6 +14,7 @@ const MOST_PINNED: usize = 8;
 
 pub struct Failure<'a> {
     pub mark: &'a Mark,
+    pub(crate) sighting: Option<&'a Sighting>,
     pub device: Device,
     pub requested_bytes: u64,
     /// The job did no more work, and failed.
@@ -61,7 +62,8 @@ impl<'a> Failure<'a> {
                 .survey
                 .sightings
                 .iter()
-                .find(|sighting| is_here(sighting.position) && sighting.scan.is_final);
+                .find(|sighting| is_here(sighting.position) && sighting.scan.is_final)
+                .or(case.survey.at_failure.get(&device));
             let mut views = case.survey.views.iter().filter(|view| view.snapshot.mark == Some(MarkKind::Oom));
             let segments = views
                 .rfind(|view| is_here(view.position))
@@ -72,6 +74,7 @@ impl<'a> Failure<'a> {
                 > 0;
             Some(Self {
                 mark,
+                sighting,
                 device,
                 requested_bytes: request.bytes,
                 is_fatal: !went_on && case.process.ending != Some(Ending::Status(0)),

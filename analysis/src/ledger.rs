@@ -1,6 +1,6 @@
 //! What is live, event by event.
 
-use gpuleak_format::{Block, Change, Device, DeviceKeyframe, Event, Keyframe, Position, Totals};
+use gpuleak_format::{Block, Change, Device, DeviceKeyframe, Event, Keyframe, Memory, Position, Totals};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug, Default)]
@@ -22,20 +22,26 @@ pub struct DeviceLedger {
 #[derive(Clone, Debug, Default)]
 struct Blocks {
     by_address: FxHashMap<u64, Block>,
-    bytes: u64,
+    /// By kind of memory.
+    bytes: [u64; Memory::ALL.len()],
 }
 
 impl Blocks {
     /// A block already at that address is one whose free was lost.
     #[inline]
     fn insert(&mut self, block: Block) {
-        let replaced = self.by_address.insert(block.address, block);
-        self.bytes = self.bytes.saturating_sub(replaced.map_or(0, |old| old.size)).saturating_add(block.size);
+        self.by_address.insert(block.address, block).inspect(|old| self.subtract(old));
+        self.bytes[block.memory as usize] = self.bytes[block.memory as usize].saturating_add(block.size);
     }
 
     #[inline]
     fn remove(&mut self, address: u64) -> Option<Block> {
-        self.by_address.remove(&address).inspect(|block| self.bytes = self.bytes.saturating_sub(block.size))
+        self.by_address.remove(&address).inspect(|block| self.subtract(block))
+    }
+
+    #[inline]
+    fn subtract(&mut self, block: &Block) {
+        self.bytes[block.memory as usize] = self.bytes[block.memory as usize].saturating_sub(block.size);
     }
 
     fn sorted(&self) -> Vec<Block> {
@@ -64,11 +70,30 @@ impl DeviceLedger {
 
     /// Live bytes that no known block accounts for: from before the hook, or of lost events.
     pub fn untracked_bytes(&self) -> u64 {
-        self.totals.live.saturating_sub(self.blocks.bytes)
+        self.totals.live.saturating_sub(self.blocks.bytes[Memory::Device as usize])
     }
 
-    pub fn driver_bytes(&self) -> u64 {
-        self.driver.bytes
+    /// With PyTorch's segments.
+    pub fn driver_allocations(&self) -> impl Iterator<Item = &Block> {
+        self.driver.by_address.values().filter(|block| block.memory.is_allocation())
+    }
+
+    pub fn bytes_of(&self, memory: Memory) -> u64 {
+        self.driver.bytes[memory as usize]
+    }
+
+    /// All that the process took on the device. With `pools_make_blocks`, the live blocks lie in a pool.
+    pub fn driver_bytes(&self, pools_make_blocks: bool) -> u64 {
+        let in_pools = self.bytes_of(Memory::StreamOrdered).saturating_add(if pools_make_blocks {
+            self.totals.reserved
+        } else {
+            0
+        });
+        let own = [Memory::Device, Memory::Managed, Memory::Array, Memory::Virtual, Memory::GraphReserve];
+        // The pools' reserve is polled, so it can lag behind what they have handed out.
+        own.map(|memory| self.bytes_of(memory))
+            .into_iter()
+            .fold(in_pools.max(self.bytes_of(Memory::PoolReserve)), u64::saturating_add)
     }
 
     fn set_live(&mut self, live: u64, position: Position) {
@@ -80,13 +105,14 @@ impl DeviceLedger {
 }
 
 impl Ledger {
-    /// Returns the block that the event frees, if any.
+    /// Returns the block or driver allocation that the event frees, if any.
     #[inline]
     pub fn apply(&mut self, event: &Event) -> Option<Block> {
-        let block = |address, size, stack| Block {
+        let block = |address, size, stack, memory| Block {
             address,
             size,
             stack,
+            memory,
             born: self.position,
             born_us: event.time_us,
         };
@@ -95,7 +121,7 @@ impl Ledger {
         match event.change {
             Change::Alloc { address, size, stack } => {
                 device.totals.allocations += 1;
-                device.blocks.insert(block(address, size, stack));
+                device.blocks.insert(block(address, size, stack, Memory::Device));
                 device.set_live(device.totals.live.saturating_add(size), self.position + 1);
             }
             Change::Free { address } => {
@@ -105,13 +131,13 @@ impl Ledger {
             }
             Change::Reserved { bytes } => device.totals.reserved = bytes,
             Change::Live { bytes } => device.set_live(bytes, self.position + 1),
-            Change::DriverAlloc { address, size, stack } => {
-                device.totals.driver_calls += 1;
-                device.driver.insert(block(address, size, stack));
+            Change::DriverAlloc { address, size, stack, memory } => {
+                device.totals.driver_calls += u64::from(memory.is_allocation());
+                device.driver.insert(block(address, size, stack, memory));
             }
-            Change::DriverFree { address } => {
+            Change::DriverFree { address, .. } => {
                 device.totals.driver_calls += 1;
-                device.driver.remove(address);
+                freed = device.driver.remove(address);
             }
         }
         self.position += 1;
@@ -189,7 +215,7 @@ mod tests {
     const CHANGES: [Change; 6] = [
         Change::Live { bytes: 100 },
         Change::Alloc { address: 8, size: 512, stack: 1 },
-        Change::DriverAlloc { address: 0, size: 4096, stack: 1 },
+        Change::DriverAlloc { address: 0, size: 4096, stack: 1, memory: Memory::Virtual },
         Change::Alloc { address: 1024, size: 1024, stack: 2 },
         Change::Free { address: 8 },
         Change::Alloc { address: 8, size: 512, stack: 3 },
@@ -204,10 +230,10 @@ mod tests {
             (device.totals.live, device.totals.peak_live, device.totals.peak_position),
             (1636, 1636, 4)
         );
-        assert_eq!((device.untracked_bytes(), device.driver_bytes()), (100, 4096));
+        assert_eq!((device.untracked_bytes(), device.driver_bytes(false)), (100, 4096));
         assert_eq!(
             device.block_at(8),
-            Some(&Block { address: 8, size: 512, stack: 3, born: 5, born_us: 50 })
+            Some(&Block { address: 8, size: 512, stack: 3, memory: Memory::Device, born: 5, born_us: 50 })
         );
     }
 

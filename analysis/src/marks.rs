@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuleak_format::{Device, Figures, Layer, MarkKind};
+use gpuleak_format::{Device, Figures, Layer, MarkKind, Memory, Sum};
 
 use crate::{Ledger, Process};
 
@@ -58,7 +58,8 @@ impl MarkBook {
     /// A device's figures now, with `None` for what cannot be seen.
     pub fn figures(process: &Process, ledger: &Ledger, device: Device, peak: u64) -> Figures {
         let (totals, seen) = (ledger.totals(device), process.sees(Layer::Live));
-        let driver = ledger.device(device).map_or(0, |ledger| ledger.driver_bytes());
+        let driver =
+            ledger.device(device).map_or(0, |ledger| ledger.driver_bytes(process.pools_make_blocks()));
         // Less than the reserve means that segments came by a call that is not traced.
         let driver_seen =
             process.sees(Layer::Driver) && driver >= totals.reserved && process.lost_events == 0;
@@ -68,6 +69,33 @@ impl MarkBook {
             peak_live_bytes: seen.then_some(peak),
             reserved_bytes: seen.then_some(totals.reserved),
             driver_bytes: driver_seen.then_some(driver),
+            pinned_bytes: driver_seen.then(|| bytes_of(ledger, device, Memory::Pinned)),
         }
     }
+
+    /// live + cached + other + unattributed = used. A `used` below what is known is of another moment.
+    pub fn sum(process: &Process, ledger: &Ledger, device: Device, used: Option<u64>) -> Sum {
+        let Figures { live_bytes, reserved_bytes, driver_bytes, pinned_bytes, .. } =
+            Self::figures(process, ledger, device, 0);
+        let [live, reserved] =
+            [live_bytes, reserved_bytes].map(|bytes| if process.has_pytorch() { bytes } else { Some(0) });
+        let managed = driver_bytes.map(|_| bytes_of(ledger, device, Memory::Managed));
+        let resident = driver_bytes.zip(managed).map(|(driver, managed)| driver.saturating_sub(managed));
+        let used = used.filter(|&used| used >= resident.or(reserved).unwrap_or(0));
+        let less = |whole: Option<u64>, part: Option<u64>| whole?.checked_sub(part?);
+        Sum {
+            device,
+            live_bytes: live,
+            cached_bytes: less(reserved, live),
+            other_driver_bytes: less(resident, reserved),
+            unattributed_bytes: less(used, resident),
+            used_bytes: used,
+            managed_bytes: managed,
+            pinned_bytes,
+        }
+    }
+}
+
+fn bytes_of(ledger: &Ledger, device: Device, memory: Memory) -> u64 {
+    ledger.device(device).map_or(0, |ledger| ledger.bytes_of(memory))
 }

@@ -35,6 +35,10 @@ pub struct Peaks {
     pub largest_stack: StackId,
     largest: u64,
     pub peak_reserved: u64,
+    /// With the driver allocations that are not PyTorch's.
+    pub peak_with_others: u64,
+    pub position_with_others: Position,
+    pub other_bytes: u64,
     /// Of what did not come straight from a file.
     pub peak_unloaded: u64,
     pub load_at_peak: LoadAtPeak,
@@ -71,6 +75,10 @@ impl Peaks {
     /// After every event.
     #[inline]
     pub fn note(&mut self, position: Position, totals: &Totals) {
+        let with_others = totals.live.saturating_add(self.other_bytes);
+        if with_others > self.peak_with_others {
+            (self.peak_with_others, self.position_with_others) = (with_others, position);
+        }
         self.peak_reserved = self.peak_reserved.max(totals.reserved);
         self.peak_unloaded = self.peak_unloaded.max(totals.live.saturating_sub(self.loaded_bytes));
         if totals.live > self.peak_live {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use gpuleak_format::{Allocator, Device, DeviceInfo, Ending, Fact, Identity, Layer, Note, Package};
+use gpuleak_format::{
+    Allocator, Device, DeviceInfo, Ending, Fact, Identity, Layer, NO_PYTORCH, Note, Package, StackId, Sum,
+};
 
 use crate::Stacks;
 
@@ -21,6 +23,9 @@ pub struct Process {
     pub lost_events: u64,
     pub ledger_mismatches: u64,
     pub ending: Option<Ending>,
+    /// At NVML's highest reading of each device.
+    pub sums: BTreeMap<Device, Sum>,
+    pub unmeasured: Option<String>,
     pub stacks: Stacks,
     sight: BTreeMap<Layer, Option<String>>,
 }
@@ -51,6 +56,8 @@ impl Process {
             Fact::Faults { lost_events, ledger_mismatches } => {
                 (self.lost_events, self.ledger_mismatches) = (lost_events, ledger_mismatches);
             }
+            Fact::Sum(sum) => _ = self.sums.insert(sum.device, sum),
+            Fact::Unmeasured(reason) => self.unmeasured = Some(reason),
             Fact::Ended(ending) => self.ending = Some(ending),
         }
     }
@@ -68,15 +75,33 @@ impl Process {
                 "PYTORCH_NO_CUDA_MEMORY_CACHING bypasses the allocator hook; unset it to trace tensors"
                     .into(),
             ),
+            (Layer::Live, Some(_), _) if self.pools_make_blocks() => self
+                .blindness(Layer::Driver)
+                .map(|reason| format!("under backend:cudaMallocAsync blocks come from CUPTI, and {reason}")),
             (Layer::Live, Some(backend), _) => Some(format!(
                 "the {backend} allocator backend bypasses the hook; use backend:native to trace tensors"
             )),
-            (Layer::Driver, Some(backend), _) if backend != "uncached" => {
-                Some(format!("the {backend} allocator backend may make driver calls that are not traced"))
-            }
             (_, _, Some(blind)) => blind.clone(),
             (_, _, None) => Some("CUDA did not load gpuleak through CUDA_INJECTION64_PATH".into()),
         }
+    }
+
+    pub fn pools_make_blocks(&self) -> bool {
+        self.allocator.as_ref().is_some_and(Allocator::uses_pool)
+    }
+
+    pub fn has_pytorch(&self) -> bool {
+        self.sight.get(&Layer::Live).is_none_or(|blind| blind.as_deref() != Some(NO_PYTORCH))
+    }
+
+    /// Whether a driver allocation with this stack is taken for one of PyTorch's segments.
+    pub fn is_segment(&self, stack: StackId) -> bool {
+        self.stacks.may_be_in_allocator(stack) && self.has_pytorch()
+    }
+
+    /// Whether the layer that has the job's own allocations can be seen.
+    pub fn is_seen(&self) -> bool {
+        self.sees(if self.has_pytorch() { Layer::Live } else { Layer::Driver })
     }
 
     pub fn sees(&self, layer: Layer) -> bool {

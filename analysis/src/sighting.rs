@@ -53,6 +53,16 @@ impl Sighting {
         Self { position: ledger.position(), scan, blocks }
     }
 
+    /// For a moment that had no scan: blocks that `earlier` saw keep their holders.
+    pub(crate) fn inherited(earlier: Option<&Self>, ledger: &Ledger) -> Self {
+        let holders = earlier.map_or(Vec::new(), |earlier| earlier.scan.holders.clone());
+        let mut sighting = Self::new(Scan { holders, ..Scan::default() }, ledger);
+        for seen in &mut sighting.blocks {
+            seen.holder = earlier.and_then(|earlier| earlier.find(seen.block.born)?.holder);
+        }
+        sighting
+    }
+
     /// A workspace has no path and one of a few sizes, and lasts as long as the process.
     pub(crate) fn find_workspaces(&mut self, lasts: impl Fn(&Block) -> bool) {
         for size in WORKSPACE_SIZES {

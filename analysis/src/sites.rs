@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use gpuleak_format::{NO_STACK, Position, StackId};
+use gpuleak_format::{Memory, NO_STACK, Position, StackId};
 use rustc_hash::FxHashMap;
 
-use crate::{DeviceLedger, FrameId, Stacks};
+use crate::{DeviceLedger, FrameId, Process, Stacks};
 
 /// Bytes and blocks by stack. [`NO_STACK`] has those whose origin is unknown.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +30,25 @@ impl Usage {
             usage.add(NO_STACK, ledger.untracked_bytes(), 0);
         }
         usage
+    }
+
+    /// Adds the driver allocations that are not PyTorch's segments: the pinned ones, or those on the device.
+    pub fn add_driver(
+        &mut self,
+        ledger: Option<&DeviceLedger>,
+        process: &Process,
+        pinned: bool,
+        since: Option<Position>,
+    ) {
+        for block in ledger.into_iter().flat_map(DeviceLedger::driver_allocations) {
+            if (block.memory == Memory::Pinned) == pinned
+                && block.born >= since.unwrap_or(0)
+                && block.size > 0
+                && !process.is_segment(block.stack)
+            {
+                self.add(block.stack, block.size, 1);
+            }
+        }
     }
 
     pub fn add(&mut self, stack: StackId, bytes: u64, blocks: u64) {

@@ -1,10 +1,13 @@
 //! The tree of a trace's stacks, and the site of each.
 
-use gpuleak_format::{Frame, NO_STACK, Origin, StackId};
+use gpuleak_format::{Frame, NO_STACK, Origin, StackId, UNWINDING_STOPPED};
 
 pub type FrameId = u32;
 
 const FORWARD: [(&str, &str); 1] = [("torch/nn/modules/module.py", "_call_impl")];
+const ALLOCATOR: &str = "libc10_cuda";
+const BACKWARD: [(&str, &str); 2] =
+    [("torch/autograd/__init__.py", "backward"), ("torch/autograd/__init__.py", "grad")];
 const MOVE: [(&str, &str); 1] = [("torch/nn/modules/module.py", "_apply")];
 const LOADS: [(&str, &str); 2] = [("torch/serialization.py", "load"), ("safetensors/torch.py", "load_file")];
 
@@ -16,6 +19,8 @@ struct Node {
     is_in_forward: bool,
     is_in_move: bool,
     is_in_load: bool,
+    is_in_backward: bool,
+    is_in_allocator: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +34,8 @@ pub struct Stacks {
 fn standing(frame: &Frame) -> u8 {
     match frame.origin {
         Origin::User => 3,
+        // Rust's runtime stands above every `main`, and its closures and iterators between any two frames.
+        Origin::Standard if frame.native.is_some() => 1,
         Origin::Library | Origin::Standard | Origin::Generated => 2,
         Origin::Framework => 1,
         Origin::Remark => 0,
@@ -46,7 +53,7 @@ impl Stacks {
         if sound {
             let outer =
                 self.site(caller).filter(|&site| standing(self.frame(site)) > standing(self.frame(frame)));
-            let Frame { file, function, .. } = self.frame(frame);
+            let Frame { file, function, native, .. } = self.frame(frame);
             let is = |wanted: &[(&str, &str)]| wanted.contains(&(file, function));
             self.nodes.push(Node {
                 caller,
@@ -54,6 +61,10 @@ impl Stacks {
                 site: outer.unwrap_or(frame),
                 is_in_forward: self.is_in_forward(caller) || is(&FORWARD),
                 is_in_move: self.node(caller).is_some_and(|node| node.is_in_move) || is(&MOVE),
+                is_in_allocator: self.node(caller).is_some_and(|node| node.is_in_allocator)
+                    || native.as_ref().is_some_and(|native| native.library.starts_with(ALLOCATOR))
+                    || function == UNWINDING_STOPPED,
+                is_in_backward: self.is_in_backward(caller) || is(&BACKWARD),
                 is_in_load: self.is_in_load(caller) || is(&LOADS),
             });
         }
@@ -96,11 +107,32 @@ impl Stacks {
         self.node(stack).is_some_and(|node| node.is_in_forward || node.is_in_move)
     }
 
-    /// Whether any frame from `stack` up to, but without, `caller` is the user's.
-    pub fn has_users_frame_below(&self, caller: StackId, stack: StackId) -> bool {
+    pub fn is_below(&self, caller: StackId, stack: StackId) -> bool {
+        std::iter::successors(Some(stack), |&stack| Some(self.caller(stack))).find(|&stack| stack <= caller)
+            == Some(caller)
+    }
+
+    /// Whether the frames from `caller` down to `stack` are all someone else's than the user's.
+    pub fn is_librarys_from(&self, caller: StackId, stack: StackId) -> bool {
         let chain = std::iter::successors(Some(stack), |&stack| Some(self.caller(stack)));
-        let mut below = chain.take_while(|&stack| stack > caller).filter_map(|stack| self.node(stack));
-        below.any(|node| self.frame(node.frame).origin == Origin::User)
+        let mut nodes =
+            chain.take_while(|&stack| stack >= caller.max(1)).filter_map(|stack| self.node(stack));
+        nodes.all(|node| self.frame(node.frame).origin != Origin::User)
+    }
+
+    /// Whether a driver call came from PyTorch's allocator, or has too few native frames to rule that out.
+    #[inline]
+    pub fn may_be_in_allocator(&self, stack: StackId) -> bool {
+        self.node(stack).is_none_or(|node| node.is_in_allocator || self.frame(node.frame).native.is_none())
+    }
+
+    pub fn is_in_pinned_cache(&self, stack: StackId) -> bool {
+        self.innermost_first(stack).any(|frame| frame.function.contains("CachingHostAllocator"))
+    }
+
+    #[inline]
+    pub fn is_in_backward(&self, stack: StackId) -> bool {
+        self.node(stack).is_some_and(|node| node.is_in_backward)
     }
 
     /// Inside the reading of a checkpoint.
@@ -139,6 +171,7 @@ mod tests {
                 origin,
                 source: None,
                 loop_line: None,
+                native: None,
             });
             assert!(stacks.add_stack(depth, depth));
         }

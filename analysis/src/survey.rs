@@ -5,8 +5,8 @@ use std::iter::Peekable;
 use std::ops::Range;
 
 use gpuleak_format::{
-    Block, BlockState, Change, Device, Event, Mark, MarkKind, NO_STACK, Position, Role, Scan, Snapshot,
-    StackId,
+    Block, BlockState, Change, Device, Event, Mark, MarkKind, Memory, NO_STACK, Position, Role, Scan,
+    Snapshot, StackId,
 };
 use rustc_hash::FxHashMap;
 
@@ -44,10 +44,15 @@ pub struct Survey {
     pub(crate) peaks: BTreeMap<Device, Peaks>,
     /// Where and when a turn of any of the job's loops began.
     pub(crate) turns: Vec<(Position, u64)>,
+    /// The first allocation of each backward pass.
+    backwards: Vec<Position>,
     /// By position of birth, for blocks that a scan saw.
     deaths: FxHashMap<Position, Position>,
     /// Of the exit mark, or of the end.
     pub(crate) end: Position,
+    pub(crate) end_us: u64,
+    /// What was live at each device's last failed allocation, with the holders of the scan before it.
+    pub(crate) at_failure: BTreeMap<Device, Sighting>,
 }
 
 struct Pass<'a> {
@@ -66,6 +71,8 @@ struct Pass<'a> {
     scans: Peekable<std::vec::IntoIter<(Position, Scan)>>,
     snapshots: Peekable<std::vec::IntoIter<(Position, Snapshot)>>,
     next_stop: Position,
+    has_exited: bool,
+    in_backward: bool,
     /// For the addresses at which some snapshot has a deferred block: the stack of the last one freed.
     last_freed: FxHashMap<u64, StackId>,
 }
@@ -81,7 +88,10 @@ impl Survey {
         replay(&mut |event| {
             match event.change {
                 Change::Alloc { stack, .. } => flow.allocation(position, stack),
-                Change::Free { .. } => flow.free(),
+                Change::DriverAlloc { stack, memory, .. } if is_other(records.process, stack, memory) => {
+                    flow.allocation(position, stack)
+                }
+                Change::Free { .. } | Change::DriverFree { .. } => flow.free(),
                 _ => {}
             }
             position += 1;
@@ -101,6 +111,17 @@ impl Survey {
         before(span.end).saturating_sub(before(span.start))
     }
 
+    pub(crate) fn has_backward(&self, span: Range<Position>) -> bool {
+        self.backwards
+            .get(self.backwards.partition_point(|start| *start < span.start))
+            .is_some_and(|start| *start < span.end)
+    }
+
+    /// Where the live blocks and the other driver allocations together came to most.
+    pub fn peak_with_others(&self, device: Device) -> Position {
+        self.peaks.get(&device).map_or(0, |peaks| peaks.position_with_others)
+    }
+
     /// What any scan found the block to be.
     pub fn role_of(&self, block: &Block) -> Option<Role> {
         let later = self.sightings.iter().filter(|sighting| sighting.position > block.born);
@@ -117,6 +138,11 @@ impl Survey {
         let private = segments.filter(|segment| segment.pool != (0, 0));
         private.map(|segment| segment.address..segment.address.saturating_add(segment.size()))
     }
+}
+
+/// A driver allocation that is not one of PyTorch's segments.
+fn is_other(process: &Process, stack: StackId, memory: Memory) -> bool {
+    memory.is_allocation() && !process.is_segment(stack)
 }
 
 pub(crate) fn marks_in(marks: &[Mark], kind: MarkKind, span: Range<Position>) -> usize {
@@ -151,7 +177,10 @@ impl<'a> Pass<'a> {
                 trends: BTreeMap::new(),
                 peaks: BTreeMap::new(),
                 turns: Vec::new(),
+                backwards: Vec::new(),
                 deaths: FxHashMap::default(),
+                end_us: marks.last().map_or(0, |mark| mark.time_us),
+                at_failure: BTreeMap::new(),
                 end: marks.iter().rfind(|mark| mark.kind == MarkKind::Exit).map_or(end, |mark| mark.position),
             },
             process,
@@ -165,6 +194,8 @@ impl<'a> Pass<'a> {
             scans: scans.into_iter().peekable(),
             snapshots: snapshots.into_iter().peekable(),
             next_stop: 0,
+            has_exited: false,
+            in_backward: false,
         }
     }
 
@@ -180,11 +211,25 @@ impl<'a> Pass<'a> {
         }
         if let Change::Alloc { address, size, stack } = event.change {
             self.start_turns(stack);
+            let was_in_backward =
+                std::mem::replace(&mut self.in_backward, self.process.stacks.is_in_backward(stack));
+            self.survey.backwards.extend((self.in_backward && !was_in_backward).then_some(position));
             self.peaks[device].allocate(position, stack, size, &self.process.stacks);
             self.trend(device, stack).into_iter().for_each(|trend| trend.allocate(address, size));
         }
-        if let Some(block) = self.ledger.apply(event) {
+        if let Change::DriverAlloc { address, size, stack, memory } = event.change {
+            self.driver_allocation(
+                device,
+                Block { address, size, stack, memory, born: position, born_us: event.time_us },
+            );
+        }
+        if matches!(event.change, Change::Free { .. } | Change::DriverFree { .. }) {
             self.clocks.free();
+        }
+        let freed = self.ledger.apply(event);
+        if let Change::DriverFree { with_context, .. } = event.change {
+            freed.into_iter().for_each(|block| self.driver_free(device, block, with_context));
+        } else if let Some(block) = freed {
             self.peaks[device].free(position, &block, &self.process.stacks);
             self.trend(device, block.stack).into_iter().for_each(|trend| trend.free(block.size));
             if self.survey.sightings.last().is_some_and(|sighting| block.born < sighting.position) {
@@ -195,6 +240,29 @@ impl<'a> Pass<'a> {
         let totals = self.ledger.totals(event.device);
         self.book.note_live(event.device, totals.live);
         self.peaks[device].note(position + 1, &totals);
+    }
+
+    fn driver_allocation(&mut self, device: usize, Block { address, size, stack, memory, .. }: Block) {
+        if is_other(self.process, stack, memory) {
+            self.start_turns(stack);
+            let on_device = &mut self.peaks[device].other_bytes;
+            *on_device = on_device.saturating_add(if memory == Memory::Pinned { 0 } else { size });
+            if let Some(trend) = self.trend(device, stack) {
+                trend.allocate(address, size);
+                trend.driver = Some(memory);
+            }
+        }
+    }
+
+    fn driver_free(&mut self, device: usize, Block { size, stack, memory, .. }: Block, with_context: bool) {
+        if is_other(self.process, stack, memory) {
+            let on_device = &mut self.peaks[device].other_bytes;
+            *on_device = on_device.saturating_sub(if memory == Memory::Pinned { 0 } else { size });
+            // What only the job's last reset of the device frees was leaked all the same.
+            if !with_context || self.ledger.position() <= self.survey.loops.last_allocation() {
+                self.trend(device, stack).into_iter().for_each(|trend| trend.free(size));
+            }
+        }
     }
 
     #[inline]
@@ -236,7 +304,12 @@ impl<'a> Pass<'a> {
     fn stop(&mut self, position: Position) {
         while let Some(mark) = self.marks.next_if(|mark| mark.position <= position) {
             self.peaks.iter_mut().for_each(|peaks| peaks.mark(mark.kind));
+            if let Some(request) = mark.request {
+                let sighting = Sighting::inherited(self.survey.sightings.last(), &self.ledger);
+                self.survey.at_failure.insert(request.device, sighting);
+            }
             if mark.kind == MarkKind::Exit {
+                self.has_exited = true;
                 self.trends.iter_mut().flatten().for_each(|trend| trend.at_exit = trend.now);
                 self.loop_ends
                     .pop_if(|last| *last < position)
@@ -269,6 +342,11 @@ impl<'a> Pass<'a> {
         for device in 0..self.trends.len() {
             (0..self.trends[device].len()).for_each(|stack| _ = self.trend(device, stack as StackId));
         }
+        self.trends
+            .iter_mut()
+            .flatten()
+            .filter(|_| !self.has_exited)
+            .for_each(|trend| trend.at_exit = trend.now);
         let mut survey = self.survey;
         survey.trends = (0..=Device::MAX).zip(self.trends).collect();
         survey.peaks = (0..=Device::MAX).zip(self.peaks).collect();

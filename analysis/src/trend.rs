@@ -1,6 +1,8 @@
 //! How much of one stack's memory is alive as each turn of its loop begins.
 
-use gpuleak_format::Position;
+use gpuleak_format::{Memory, Position};
+
+const FEWEST_RISES: u64 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Level {
@@ -30,6 +32,8 @@ pub struct Trend {
     pub earlier_top: Level,
     pub at_exit: Level,
     pub last_address: u64,
+    /// For a stack of driver allocations.
+    pub driver: Option<Memory>,
     turn: u64,
     /// The most that was live since the last swell.
     recent_bytes: u64,
@@ -84,6 +88,11 @@ impl Trend {
         self.climb.rises + u64::from(self.at_exit.blocks > self.climb.top.blocks)
     }
 
+    /// More blocks turn after turn, and far more than in any earlier round of filling and emptying.
+    pub fn accumulates(&self) -> bool {
+        self.rises() >= FEWEST_RISES && self.climb.top.blocks >= 2 * self.earlier_top.blocks
+    }
+
     /// Bytes for each turn. The first swell is left out, as it holds the warm-up.
     pub fn slope(&self) -> Option<f64> {
         let Climb { first, last, .. } = self.climb;
@@ -99,10 +108,8 @@ impl Trend {
     /// The most that outlived a turn, with what the last turn added but without its temporaries.
     pub fn most_bytes(&self) -> u64 {
         let climbed = self.climb.top.bytes;
-        self.recent_bytes
-            .min(climbed.saturating_add(self.climb.steepest))
-            .max(climbed)
-            .max(self.earlier_top.bytes)
+        let last = if self.at_exit.bytes >= climbed { self.at_exit.bytes } else { self.recent_bytes };
+        last.min(climbed.saturating_add(self.climb.steepest)).max(climbed).max(self.earlier_top.bytes)
     }
 
     /// Without what the first turn left beyond any other's share, such as a workspace made on the same line.

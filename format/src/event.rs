@@ -1,5 +1,7 @@
 //! Changes to GPU memory, and the state that they add up to.
 
+use serde::Serialize;
+
 /// A node of the trace's stack tree. [`NO_STACK`] is its root.
 pub type StackId = u32;
 pub const NO_STACK: StackId = 0;
@@ -42,10 +44,52 @@ pub enum Change {
         address: u64,
         size: u64,
         stack: StackId,
+        memory: Memory,
     },
     DriverFree {
         address: u64,
+        /// Nobody freed it, but its context was destroyed.
+        with_context: bool,
     },
+}
+
+/// What kind of memory the driver gave.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Memory {
+    #[default]
+    Device,
+    Managed,
+    Array,
+    Virtual,
+    /// Within a pool's reserve.
+    StreamOrdered,
+    /// On the host.
+    Pinned,
+    /// Another process's. Its size is unknown, and given as 0.
+    Imported,
+    /// These two are no allocations, but a device's totals. Each replaces the last at its address.
+    PoolReserve,
+    GraphReserve,
+}
+
+impl Memory {
+    /// In the order of their numbers in a file.
+    pub const ALL: [Self; 9] = [
+        Self::Device,
+        Self::Managed,
+        Self::Array,
+        Self::Virtual,
+        Self::StreamOrdered,
+        Self::Pinned,
+        Self::Imported,
+        Self::PoolReserve,
+        Self::GraphReserve,
+    ];
+
+    pub fn is_allocation(self) -> bool {
+        !matches!(self, Self::PoolReserve | Self::GraphReserve)
+    }
 }
 
 /// A live block or driver allocation, and where it came from.
@@ -54,6 +98,7 @@ pub struct Block {
     pub address: u64,
     pub size: u64,
     pub stack: StackId,
+    pub memory: Memory,
     /// The position of the event that allocated it.
     pub born: Position,
     pub born_us: u64,

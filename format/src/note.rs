@@ -41,7 +41,31 @@ pub enum Fact {
         lost_events: u64,
         ledger_mismatches: u64,
     },
+    Sum(Sum),
+    /// Why NVML gave no sum.
+    Unmeasured(String),
     Ended(Ending),
+}
+
+/// The reason for being blind to the live layer when there is none.
+pub const NO_PYTORCH: &str = "the process had not loaded PyTorch's CUDA allocator";
+
+/// The remark that stands for native frames which could not be unwound.
+pub const UNWINDING_STOPPED: &str = "further native frames unknown";
+
+/// What one device's memory was made of at one moment. `None` is unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sum {
+    pub device: Device,
+    pub live_bytes: Option<u64>,
+    pub cached_bytes: Option<u64>,
+    pub other_driver_bytes: Option<u64>,
+    pub unattributed_bytes: Option<u64>,
+    /// What NVML says that the process takes.
+    pub used_bytes: Option<u64>,
+    /// It moves between host and device, so the part of it that is on the device is unattributed.
+    pub managed_bytes: Option<u64>,
+    pub pinned_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,6 +89,8 @@ pub struct DeviceInfo {
     pub device: Device,
     pub name: String,
     pub total_bytes: u64,
+    #[serde(default)]
+    pub uuid: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +108,11 @@ pub struct Allocator {
 }
 
 impl Allocator {
+    /// Its blocks are the driver's stream-ordered allocations.
+    pub fn uses_pool(&self) -> bool {
+        self.backend == "cudaMallocAsync"
+    }
+
     /// Only PyTorch's own caching allocator reports its blocks.
     pub fn bypasses_hook(&self) -> bool {
         self.backend != "native"
@@ -121,6 +152,17 @@ pub struct Frame {
     /// The line of the innermost `for` or `while` around it, for the user's own code.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loop_line: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub native: Option<Native>,
+}
+
+/// Where a native frame's code is. Without debug information, the frame's file is the library.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Native {
+    /// The file's name, without its folder.
+    pub library: String,
+    pub build_id: String,
+    pub offset: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -203,6 +245,8 @@ pub struct Figures {
     pub peak_live_bytes: Option<u64>,
     pub reserved_bytes: Option<u64>,
     pub driver_bytes: Option<u64>,
+    #[serde(default)]
+    pub pinned_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

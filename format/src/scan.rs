@@ -53,6 +53,8 @@ pub struct Traits {
     pub unused: Option<Unused>,
     /// The path goes through a container with a fixed limit.
     pub bounded: bool,
+    /// It goes through a metric of torchmetrics'.
+    pub in_metric: bool,
     /// Each has the name and shape of some live module's or optimizer's state, and was never written to.
     pub repeats_state: bool,
 }

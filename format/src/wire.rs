@@ -4,12 +4,14 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Fact, MarkKind, Scan, Snapshot};
+use crate::{Device, Fact, MarkKind, Memory, Scan, Snapshot};
 
 /// The environment variable that names the collector's socket.
 pub const SOCKET_VARIABLE: &str = "GPULEAK_SOCKET";
 /// If it is set, the bootstrap starts no holder scans.
 pub const NO_HOLDERS_VARIABLE: &str = "GPULEAK_NO_HOLDERS";
+/// If it is set, blocks get native frames too.
+pub const NATIVE_VARIABLE: &str = "GPULEAK_NATIVE";
 
 /// The agent's name for a frame or a stack: a hash, so that threads need no lock to agree on it.
 pub type Key = u64;
@@ -28,30 +30,135 @@ pub struct Report {
     pub stack: Key,
 }
 
+/// A call of the driver's that has returned.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DriverCall {
+    pub time_ns: u64,
+    pub device: Device,
+    pub action: Action,
+    /// Or a handle.
+    pub address: u64,
+    pub size: u64,
+    /// What a mapping maps.
+    pub handle: u64,
+    pub context: u64,
+    /// The ring's offset when the call began. Another thread may have been given the same address since.
+    pub entered_at: u64,
+    pub stack: Key,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Alloc(Memory),
+    /// For lack of memory.
+    Refused(Memory),
+    /// Virtual memory, which has a handle and no address.
+    Create(Memory),
+    /// From the pool that the device has at the time.
+    DevicePoolAlloc,
+    HostPoolAlloc,
+    Free,
+    FreeArray,
+    Retain,
+    Release,
+    Map,
+    Unmap,
+    EndContext,
+}
+
+impl Action {
+    const PLAIN: [Self; 9] = [
+        Self::DevicePoolAlloc,
+        Self::HostPoolAlloc,
+        Self::Free,
+        Self::FreeArray,
+        Self::Retain,
+        Self::Release,
+        Self::Map,
+        Self::Unmap,
+        Self::EndContext,
+    ];
+
+    pub fn has_stack(self) -> bool {
+        matches!(
+            self,
+            Self::Alloc(_) | Self::Refused(_) | Self::Create(_) | Self::DevicePoolAlloc | Self::HostPoolAlloc
+        )
+    }
+
+    fn number(self) -> u64 {
+        match self {
+            Self::Alloc(memory) => 0x10 | memory as u64,
+            Self::Refused(memory) => 0x20 | memory as u64,
+            Self::Create(memory) => 0x30 | memory as u64,
+            plain => Self::PLAIN.iter().position(|known| *known == plain).unwrap_or(0) as u64,
+        }
+    }
+
+    fn numbered(number: u64) -> Option<Self> {
+        let memory = Memory::ALL.get(number as usize & 15).copied().filter(|memory| memory.is_allocation());
+        match number >> 4 {
+            0 => Self::PLAIN.get(number as usize).copied(),
+            1 => memory.map(Self::Alloc),
+            2 => memory.map(Self::Refused),
+            3 => memory.map(Self::Create),
+            _ => None,
+        }
+    }
+}
+
+impl DriverCall {
+    pub fn of(action: Action) -> Self {
+        Self {
+            time_ns: 0,
+            device: 0,
+            action,
+            address: 0,
+            size: 0,
+            handle: 0,
+            context: 0,
+            entered_at: 0,
+            stack: NO_KEY,
+        }
+    }
+}
+
+/// What a device's pools and graphs keep, whether or not it is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reserves {
+    pub device: Device,
+    pub default_pool: u64,
+    pub other_pools: u64,
+    pub graphs: u64,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record<'a> {
     Block(Report),
     OutOfMemory(Report),
-    DriverAlloc {
-        time_ns: u64,
-        device: Device,
-        address: u64,
-        size: u64,
-        stack: Key,
-    },
-    /// `entered_at` is the ring's offset when the call began. Another thread may have been given the
-    /// same address since.
-    DriverFree {
-        time_ns: u64,
-        address: u64,
-        entered_at: u64,
-    },
+    Driver(DriverCall),
     /// With an empty `path`, `function` is a remark.
     Frame {
         key: Key,
         line: Option<u32>,
         path: Cow<'a, str>,
         function: Cow<'a, str>,
+    },
+    /// Stands for all the frames inside the driver.
+    DriverFrame {
+        key: Key,
+        name: Cow<'a, str>,
+    },
+    Library {
+        key: Key,
+        path: Cow<'a, str>,
+        build_id: Cow<'a, str>,
+    },
+    /// `offset` is an address in the library's file.
+    NativeFrame {
+        key: Key,
+        library: Key,
+        offset: u64,
     },
     /// `frames` start with the innermost, and were all called by the stack `caller`.
     Stack {
@@ -72,11 +179,24 @@ pub enum Record<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
-    Hello { command: Vec<String>, folder: String },
+    Hello {
+        command: Vec<String>,
+        folder: String,
+    },
     Fact(Fact),
-    Mark { kind: MarkKind, since: u64, counters: Vec<Counters> },
-    Snapshot { since: u64, snapshot: Snapshot },
+    Mark {
+        kind: MarkKind,
+        since: u64,
+        counters: Vec<Counters>,
+    },
+    Snapshot {
+        since: u64,
+        snapshot: Snapshot,
+    },
     Scan(Scan),
+    Reserves(Vec<Reserves>),
+    /// The file of the driver's library, beside which NVML's lies.
+    DriverPath(String),
 }
 
 /// A device, with the allocator's live and reserved bytes if it keeps them.
@@ -85,11 +205,13 @@ pub struct Counters(pub Device, pub Option<(u64, u64)>);
 
 const BLOCK: u64 = 1;
 const OUT_OF_MEMORY: u64 = 2;
-const DRIVER_ALLOC: u64 = 3;
-const DRIVER_FREE: u64 = 4;
+const DRIVER: u64 = 3;
+const DRIVER_FRAME: u64 = 4;
 const FRAME: u64 = 5;
 const STACK: u64 = 6;
 const MESSAGE: u64 = 7;
+const LIBRARY: u64 = 8;
+const NATIVE_FRAME: u64 = 9;
 
 fn tag(kind: u64, device: Device) -> u64 {
     kind | u64::from(device) << 8
@@ -109,12 +231,32 @@ impl<'a> Record<'a> {
         match *self {
             Self::Block(report) => write(&report.words(BLOCK)),
             Self::OutOfMemory(report) => write(&report.words(OUT_OF_MEMORY)),
-            Self::DriverAlloc { time_ns, device, address, size, stack } => {
-                write(&[tag(DRIVER_ALLOC, device), time_ns, address, size, stack])
+            Self::Driver(DriverCall {
+                time_ns,
+                device,
+                action,
+                address,
+                size,
+                handle,
+                context,
+                entered_at,
+                stack,
+            }) => write(&[
+                tag(DRIVER, device),
+                action.number(),
+                time_ns,
+                address,
+                size,
+                handle,
+                context,
+                entered_at,
+                stack,
+            ]),
+            Self::DriverFrame { key, ref name } => write(&with_texts(&[DRIVER_FRAME, key], &[name])),
+            Self::Library { key, ref path, ref build_id } => {
+                write(&with_texts(&[LIBRARY, key], &[path, build_id]))
             }
-            Self::DriverFree { time_ns, address, entered_at } => {
-                write(&[DRIVER_FREE, time_ns, address, entered_at])
-            }
+            Self::NativeFrame { key, library, offset } => write(&[NATIVE_FRAME, key, library, offset]),
             Self::Frame { key, line, ref path, ref function } => {
                 write(&with_texts(&[FRAME, key, line.map_or(u64::MAX, u64::from)], &[path, function]))
             }
@@ -138,12 +280,26 @@ impl<'a> Record<'a> {
                     Report { time_ns, device, address, size: size as i64, total_live, total_reserved, stack };
                 if kind == BLOCK { Self::Block(report) } else { Self::OutOfMemory(report) }
             }
-            (DRIVER_ALLOC, &[time_ns, address, size, stack]) => {
-                Self::DriverAlloc { time_ns, device, address, size, stack }
+            (DRIVER, &[action, time_ns, address, size, handle, context, entered_at, stack]) => {
+                let action = Action::numbered(action)?;
+                Self::Driver(DriverCall {
+                    time_ns,
+                    device,
+                    action,
+                    address,
+                    size,
+                    handle,
+                    context,
+                    entered_at,
+                    stack,
+                })
             }
-            (DRIVER_FREE, &[time_ns, address, entered_at]) => {
-                Self::DriverFree { time_ns, address, entered_at }
+            (DRIVER_FRAME, &[key, ref name @ ..]) => Self::DriverFrame { key, name: take_text(name)?.0 },
+            (LIBRARY, &[key, ref texts @ ..]) => {
+                let (path, rest) = take_text(texts)?;
+                Self::Library { key, path, build_id: take_text(rest)?.0 }
             }
+            (NATIVE_FRAME, &[key, library, offset]) => Self::NativeFrame { key, library, offset },
             (FRAME, &[key, line, ref texts @ ..]) => {
                 let (path, rest) = take_text(texts)?;
                 Self::Frame { key, line: line.try_into().ok(), path, function: take_text(rest)?.0 }
@@ -193,7 +349,7 @@ mod tests {
 
         #[test]
         fn any_words_decode_to_nothing_or_to_a_stable_record(
-            words in prop::collection::vec(prop_oneof![0..9u64, any::<u64>()], 0..9),
+            words in prop::collection::vec(prop_oneof![0..10u64, any::<u64>()], 0..10),
         ) {
             if let Some(record) = Record::decode(&words) {
                 let again = record.encode(<[u64]>::to_vec);

@@ -2,7 +2,7 @@
 //!
 //! Drawing and printing have a thread of their own, so that a slow terminal never fills a ring.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crossbeam_channel::Sender;
-use gpuleak_analysis::Usage;
 use gpuleak_format::{Device, Layer, Mark, MarkKind};
 
 use super::journal::Journal;
 use crate::launch::folder::RunFolder;
+use crate::moment::Place;
 use crate::view::bulletin::{self, Standing};
 use crate::view::flamegraph::Flamegraph;
-use crate::view::scene::Scene;
+use crate::view::scene::{Scene, Shown};
 use crate::view::{self, text};
 
 /// Up to this index every `fabric` and `resume` mark is shown, and after it the powers of two.
@@ -43,6 +43,7 @@ pub struct Newsroom {
     items: Sender<Item>,
     press: JoinHandle<()>,
     job: u32,
+    said: BTreeSet<String>,
     published: usize,
     last_shown: Instant,
     drawn_failures: Vec<(u32, u64)>,
@@ -55,11 +56,26 @@ impl Newsroom {
             let mut press = Press { folder, passing: None };
             queue.iter().for_each(|item| press.print(item));
         });
-        Self { items, press, job, published: 0, last_shown: Instant::now(), drawn_failures: Vec::new() }
+        Self {
+            items,
+            press,
+            job,
+            said: BTreeSet::new(),
+            published: 0,
+            last_shown: Instant::now(),
+            drawn_failures: Vec::new(),
+        }
     }
 
     pub fn say(&self, line: String) {
         let _ = self.items.try_send(Item::Line(line));
+    }
+
+    /// However many processes have it to say.
+    pub fn say_once(&mut self, line: String) {
+        if self.said.insert(line.clone()) {
+            self.say(line);
+        }
     }
 
     pub fn cover(&mut self, beat: &mut Beat, journal: &Journal, mark: &Mark) {
@@ -84,10 +100,13 @@ impl Newsroom {
             .iter()
             .filter(|figures| mark.request.is_none_or(|failed| failed.device == figures.device))
         {
-            let usage = Usage::of(journal.ledger.device(figures.device), None);
-            let standing =
-                Standing { mark: mark.to_string(), figures: *figures, sites: usage.sites(&process.stacks) };
-            let scene = Scene { process, device: figures.device, at: mark.to_string(), since: None, usage };
+            let at = Place { name: mark.to_string(), position: mark.position };
+            let scene = Scene::in_ledger(process, &journal.ledger, figures.device, at, None, Shown::All);
+            let standing = Standing {
+                mark: mark.to_string(),
+                figures: *figures,
+                sites: scene.usage.sites(&process.stacks),
+            };
             let key = (mark.kind, figures.device);
             let whose = one_of_many.then(|| text::process_name(process));
             let text = bulletin::render(process, whose, mark, &standing, beat.last.get(&key));

@@ -2,22 +2,30 @@
 
 use std::path::Path;
 
-use gpuleak_analysis::FrameId;
+use gpuleak_analysis::{FrameId, Process};
 use gpuleak_format::wire::Key;
-use gpuleak_format::{NO_STACK, Note, StackId};
+use gpuleak_format::{Frame, NO_STACK, Native, Note, Origin, StackId};
 use rustc_hash::FxHashMap;
 
 use super::journal::Journal;
+use super::native_places::is_plumbing;
 use super::places::Places;
+use crate::symbols::{Library, Symbol};
 
 /// The start of the file name that the bootstrap gives its code.
 const WRAPPER_FILE: &str = "<gpuleak";
 
+const DRIVER: &str = "libcuda.so.1";
+
+/// A place, a line and a function.
+type Identity = (String, Option<u32>, String);
+
 pub struct StackNames {
     payload: String,
     places: Places,
-    frames_by_key: FxHashMap<Key, FrameId>,
-    frames: FxHashMap<(String, Option<u32>, String), FrameId>,
+    /// Outermost first. Inlining makes several of one address.
+    frames_by_key: FxHashMap<Key, Vec<FrameId>>,
+    frames: FxHashMap<Identity, FrameId>,
     stacks_by_key: FxHashMap<Key, StackId>,
     stacks: FxHashMap<(StackId, FrameId), StackId>,
 }
@@ -51,17 +59,74 @@ impl StackNames {
         if path.starts_with(&self.payload) || path.starts_with(WRAPPER_FILE) {
             return;
         }
-        let next = self.frames.len() as FrameId;
-        let id = *self.frames.entry((path.into(), line, function.into())).or_insert(next);
-        if id == next {
-            journal.note(Note::Frame(self.places.describe(path, line, function, &journal.process)));
+        let id = self.number((path.into(), line, function.into()), journal, |places, process| {
+            places.describe(path, line, function, process)
+        });
+        self.frames_by_key.insert(key, vec![id]);
+    }
+
+    pub fn define_driver_frame(&mut self, key: Key, call: &str, journal: &mut Journal) {
+        let id = self.number((DRIVER.into(), None, call.into()), journal, |_, _| Frame {
+            path: DRIVER.into(),
+            file: DRIVER.into(),
+            line: None,
+            function: call.into(),
+            origin: Origin::Framework,
+            source: None,
+            loop_line: None,
+            native: Some(Native { library: DRIVER.into(), ..Native::default() }),
+        });
+        self.frames_by_key.insert(key, vec![id]);
+    }
+
+    pub fn define_native_frame(
+        &mut self,
+        key: Key,
+        library: &Library,
+        offset: u64,
+        mut symbols: Vec<Symbol>,
+        journal: &mut Journal,
+    ) {
+        let name = library.path.rsplit('/').next().unwrap_or_default();
+        if is_plumbing(name, symbols.last().and_then(|symbol| symbol.function.as_deref())) {
+            return;
         }
-        self.frames_by_key.insert(key, id);
+        symbols.resize_with(symbols.len().max(1), Symbol::default);
+        let number = |Symbol { function, place }| {
+            let function = function.unwrap_or(format!("{name}+{offset:#x}"));
+            // Without lines, only the offset tells two calls in one function apart.
+            let identity = match &place {
+                Some((source, line)) => {
+                    (format!("{}\0{source}", library.path), Some(*line), function.clone())
+                }
+                None => (format!("{}\0{}\0{offset}", library.path, library.build_id), None, function.clone()),
+            };
+            let native = Native { library: name.into(), build_id: library.build_id.clone(), offset };
+            self.number(identity, journal, |places, process| {
+                places.describe_native(&library.path, native, place, function, process)
+            })
+        };
+        let ids = symbols.into_iter().rev().map(number).collect();
+        self.frames_by_key.insert(key, ids);
+    }
+
+    fn number(
+        &mut self,
+        identity: Identity,
+        journal: &mut Journal,
+        describe: impl FnOnce(&mut Places, &Process) -> Frame,
+    ) -> FrameId {
+        let next = self.frames.len() as FrameId;
+        let id = *self.frames.entry(identity).or_insert(next);
+        if id == next {
+            journal.note(Note::Frame(describe(&mut self.places, &journal.process)));
+        }
+        id
     }
 
     pub fn define_stack(&mut self, key: Key, caller: Key, innermost_first: &[Key], journal: &mut Journal) {
         let mut stack = self.id(caller);
-        for &frame in innermost_first.iter().rev().filter_map(|key| self.frames_by_key.get(key)) {
+        for &frame in innermost_first.iter().rev().filter_map(|key| self.frames_by_key.get(key)).flatten() {
             let next = self.stacks.len() as StackId + 1;
             let id = *self.stacks.entry((stack, frame)).or_insert(next);
             if id == next {

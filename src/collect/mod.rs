@@ -1,10 +1,14 @@
 //! The collector: one thread that reads every process's ring and writes its trace.
 
 mod bulletins;
+mod driver;
 mod frames;
+mod gauge;
+mod intake;
 mod journal;
 mod liveness;
 mod mailbox;
+mod native_places;
 mod places;
 mod recorder;
 
@@ -15,13 +19,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use bulletins::Newsroom;
 use crossbeam_channel::{Receiver, Sender};
+use gauge::{Gauge, Meter};
 use gpuleak_format::Ending;
 use gpuleak_format::ring::Consumer;
+use intake::Intake;
 use liveness::Liveness;
 pub use mailbox::Mailbox;
 use recorder::Recorder;
 
 use crate::launch::folder::RunFolder;
+use crate::symbols::Symbolizer;
 
 /// How often ended processes are looked for, and what has been collected is put on disk.
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
@@ -54,6 +61,8 @@ impl Collector {
             payload,
             job,
             newsroom,
+            symbolizer: Symbolizer::start(),
+            gauge: Gauge::start(),
             sources: Vec::new(),
             pause_ms: 0,
             outcome: Outcome::default(),
@@ -71,16 +80,18 @@ struct Source {
     pid: u32,
     liveness: Liveness,
     ring: Consumer,
-    recorder: Recorder,
+    intake: Intake,
+    meter: Meter,
 }
 
 impl Source {
     fn drain(&mut self, writers_gone: bool, newsroom: &mut Newsroom) -> usize {
         // Before and after, so that a mark which follows a loss knows of it.
-        self.recorder.note_losses(&self.ring);
-        let count =
-            self.ring.drain(writers_gone, |offset, words| self.recorder.take(offset, words, newsroom));
-        self.recorder.note_losses(&self.ring);
+        self.intake.recorder.note_losses(&self.ring);
+        let count = self.ring.drain(writers_gone, |offset, words| self.intake.take(offset, words, newsroom));
+        self.meter.tend(self.pid, &mut self.intake);
+        self.intake.catch_up(false, newsroom);
+        self.intake.recorder.note_losses(&self.ring);
         count
     }
 }
@@ -91,6 +102,8 @@ struct Work {
     payload: PathBuf,
     job: u32,
     newsroom: Newsroom,
+    symbolizer: Symbolizer,
+    gauge: Gauge,
     sources: Vec<Source>,
     pause_ms: u8,
     outcome: Outcome,
@@ -107,14 +120,19 @@ impl Work {
             if last_housekeeping.elapsed() > HOUSEKEEPING {
                 last_housekeeping = Instant::now();
                 self.retire_ended();
-                self.sources.iter_mut().for_each(|source| source.recorder.flush(&self.newsroom));
+                self.sources.iter_mut().for_each(|source| source.intake.recorder.flush(&self.newsroom));
             }
         };
         let (job, ended) = (self.job, Instant::now());
         self.admit();
         self.retire(|source| (source.pid == job).then_some(ending));
         self.retire_ended();
-        while self.sources.iter().any(|source| source.recorder.used_gpu()) && ended.elapsed() < GRACE {
+        while self
+            .sources
+            .iter()
+            .any(|source| source.intake.driver_calls > 0 || source.intake.recorder.used_gpu())
+            && ended.elapsed() < GRACE
+        {
             self.read_rings();
             self.retire_ended();
         }
@@ -146,7 +164,9 @@ impl Work {
             match ring {
                 Ok(ring) => {
                     let recorder = Recorder::new(pid, self.folder.clone(), &self.payload);
-                    self.sources.push(Source { pid, liveness: Liveness::of(pid), ring, recorder });
+                    let (intake, meter) =
+                        (Intake::new(recorder, pid, self.symbolizer.clone()), self.gauge.meter());
+                    self.sources.push(Source { pid, liveness: Liveness::of(pid), ring, intake, meter });
                 }
                 Err(error) => self.newsroom.say(format!("process {pid} is not traced: {error}")),
             }
@@ -157,7 +177,9 @@ impl Work {
         self.sources.retain_mut(|source| {
             let Some(ending) = ending_of(source) else { return true };
             source.drain(ending != Ending::Outlived, &mut self.newsroom);
-            source.recorder.finish(ending, &self.newsroom, &mut self.outcome);
+            source.intake.catch_up(true, &mut self.newsroom);
+            source.intake.recorder.note_losses(&source.ring);
+            source.intake.recorder.finish(ending, &self.newsroom, &mut self.outcome);
             false
         });
     }

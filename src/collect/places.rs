@@ -4,7 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use gpuleak_analysis::Process;
-use gpuleak_format::{Frame, Origin};
+use gpuleak_format::{Frame, Native, Origin};
+
+use super::native_places;
 
 const FRAMEWORKS: [&str; 5] = ["torch", "functorch", "lightning", "pytorch_lightning", "lightning_fabric"];
 const LARGEST_SOURCE_FILE: u64 = 4 << 20;
@@ -18,11 +20,54 @@ pub struct Places {
 
 impl Places {
     pub fn describe(&mut self, path: &str, line: Option<u32>, function: &str, process: &Process) -> Frame {
-        let (origin, file) = classify(path, process);
+        self.with_source(path, line, function, classify(path, process), process)
+    }
+
+    pub fn describe_native(
+        &mut self,
+        library_path: &str,
+        native: Native,
+        place: Option<(String, u32)>,
+        function: String,
+        process: &Process,
+    ) -> Frame {
+        let source = place.as_ref().map(|(source, _)| source.as_str());
+        let origin =
+            native_places::origin(&native.library, classify(library_path, process).0, library_path, source);
+        let file = match source {
+            Some(source) => {
+                native_places::short_source(source).map_or_else(|| classify(source, process).1, Into::into)
+            }
+            None => native.library.clone(),
+        };
+        let line = place.as_ref().map(|(_, line)| *line);
+        Frame {
+            native: Some(native),
+            ..self.with_source(source.unwrap_or(library_path), line, &function, (origin, file), process)
+        }
+    }
+
+    fn with_source(
+        &mut self,
+        path: &str,
+        line: Option<u32>,
+        function: &str,
+        (origin, file): (Origin, String),
+        process: &Process,
+    ) -> Frame {
         let source =
             line.filter(|_| origin == Origin::User).and_then(|line| self.source_line(path, line, process));
         let loop_line = line.filter(|_| source.is_some()).and_then(|line| loop_around(&self.source.1, line));
-        Frame { path: path.into(), file, line, function: function.into(), origin, source, loop_line }
+        Frame {
+            path: path.into(),
+            file,
+            line,
+            function: function.into(),
+            origin,
+            source,
+            loop_line,
+            native: None,
+        }
     }
 
     fn source_line(&mut self, path: &str, line: u32, process: &Process) -> Option<String> {
@@ -48,7 +93,7 @@ fn loop_around(source: &str, line: u32) -> Option<u32> {
         if text.len() - code.len() < depth && !code.is_empty() && !code.starts_with(['#', ')', ']']) {
             depth = text.len() - code.len();
             match code.trim_start_matches("async ").split([' ', '(']).next() {
-                Some("for" | "while") => return Some(number),
+                Some("for" | "while" | "loop" | "do") => return Some(number),
                 Some("def" | "class") => return None,
                 _ => {}
             }

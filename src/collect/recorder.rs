@@ -2,18 +2,22 @@
 
 use std::path::Path;
 
+use gpuleak_analysis::MarkBook;
 use gpuleak_format::ring::Consumer;
-use gpuleak_format::wire::{Counters, Key, Message, Record, Report};
+use gpuleak_format::wire::{Action, Counters, DriverCall, Key, Message, Record, Report, Reserves};
 use gpuleak_format::{
-    BlockState, Change, Device, Ending, Fact, FailedRequest, Identity, Layer, MarkKind, NO_STACK, Snapshot,
+    Allocator, BlockState, Change, Device, Ending, Fact, FailedRequest, Identity, Layer, MarkKind, Memory,
+    NO_STACK, Snapshot, Sum,
 };
 use rustc_hash::FxHashMap;
 
 use super::Outcome;
 use super::bulletins::{Beat, Newsroom};
+use super::driver::DriverBook;
 use super::frames::StackNames;
 use super::journal::Journal;
 use crate::launch::folder::RunFolder;
+use crate::symbols::{Library, Symbol};
 
 pub struct Recorder {
     journal: Journal,
@@ -23,8 +27,8 @@ pub struct Recorder {
     time_us: u64,
     /// The ring offset of each device's last block event.
     last_block: [Option<u64>; 256],
-    /// The device and ring offset of each live driver allocation.
-    driver: FxHashMap<u64, (Device, u64)>,
+    driver: DriverBook,
+    driver_path: Option<String>,
     unreadable: u64,
     mismatches: u64,
     started_cuda: bool,
@@ -50,7 +54,8 @@ impl Recorder {
             first_ns: None,
             time_us: 0,
             last_block: [None; 256],
-            driver: FxHashMap::default(),
+            driver: DriverBook::default(),
+            driver_path: None,
             unreadable: 0,
             mismatches: 0,
             started_cuda: false,
@@ -59,19 +64,13 @@ impl Recorder {
     }
 
     #[inline]
-    pub fn take(&mut self, offset: u64, words: &[u64], newsroom: &mut Newsroom) {
-        match Record::decode(words) {
+    pub fn take(&mut self, offset: u64, record: Option<Record>, newsroom: &mut Newsroom) {
+        match record {
             Some(Record::Block(report)) => self.block(offset, &report),
             Some(Record::OutOfMemory(report)) => self.out_of_memory(offset, &report, newsroom),
-            Some(Record::DriverAlloc { time_ns, device, address, size, stack }) => {
-                self.advance(time_ns);
-                self.driver_free(address, offset);
-                self.driver.insert(address, (device, offset));
-                self.record(device, Change::DriverAlloc { address, size, stack: self.stacks.id(stack) });
-            }
-            Some(Record::DriverFree { time_ns, address, entered_at }) => {
-                self.advance(time_ns);
-                self.driver_free(address, entered_at);
+            Some(Record::Driver(call)) => self.driver_call(offset, &call, newsroom),
+            Some(Record::DriverFrame { key, name }) => {
+                self.stacks.define_driver_frame(key, &name, &mut self.journal)
             }
             Some(Record::Frame { key, line, path, function }) => {
                 self.stacks.define_frame(key, &path, line, &function, &mut self.journal);
@@ -86,7 +85,43 @@ impl Recorder {
                 }
                 Err(_) => self.unreadable += 1,
             },
+            // The intake has taken these.
+            Some(Record::Library { .. } | Record::NativeFrame { .. }) => {}
             None => self.unreadable += 1,
+        }
+    }
+
+    pub fn define_native_frame(&mut self, key: Key, library: &Library, offset: u64, symbols: Vec<Symbol>) {
+        self.stacks.define_native_frame(key, library, offset, symbols, &mut self.journal);
+    }
+
+    pub fn define_unknown_frame(&mut self, key: Key) {
+        self.stacks.define_frame(key, "", None, "code outside any library", &mut self.journal);
+    }
+
+    /// The driver's path, and the UUID of each device in use.
+    pub fn devices_to_measure(&self) -> Option<(String, Vec<(Device, String)>)> {
+        let Journal { process, ledger, .. } = &self.journal;
+        let is_used = |device| ledger.device(device).is_some() || process.devices.len() == 1;
+        let devices = process.devices.values().filter(|info| is_used(info.device));
+        let devices: Vec<_> = devices.filter_map(|info| Some((info.device, info.uuid.clone()?))).collect();
+        self.driver_path.clone().zip((!devices.is_empty()).then_some(devices))
+    }
+
+    /// Keeps the sum at which most was used, and of those, most was live.
+    pub fn note_used(&mut self, device: Device, bytes: u64) {
+        let sum = MarkBook::sum(&self.journal.process, &self.journal.ledger, device, Some(bytes));
+        let rank = |sum: &Sum| (sum.used_bytes, sum.live_bytes);
+        if sum.used_bytes.is_some()
+            && self.journal.process.sums.get(&device).is_none_or(|best| rank(&sum) > rank(best))
+        {
+            self.journal.state(Fact::Sum(sum));
+        }
+    }
+
+    pub fn note_unmeasured(&mut self, reason: String) {
+        if self.journal.process.unmeasured.is_none() {
+            self.journal.state(Fact::Unmeasured(reason));
         }
     }
 
@@ -139,20 +174,62 @@ impl Recorder {
 
     fn out_of_memory(&mut self, offset: u64, report: &Report, newsroom: &mut Newsroom) {
         self.check(offset, report, report.total_live);
+        self.refusal(
+            FailedRequest { device: report.device, bytes: report.size.unsigned_abs() },
+            report.stack,
+            newsroom,
+        );
+    }
+
+    fn refusal(&mut self, request: FailedRequest, stack: Key, newsroom: &mut Newsroom) {
         self.journal.open();
-        let request = FailedRequest { device: report.device, bytes: report.size.unsigned_abs() };
-        let stack = self.stacks.id(report.stack);
-        let mark =
-            self.journal.mark(MarkKind::Oom, self.time_us, stack, [report.device].into_iter(), Some(request));
+        let stack = self.stacks.id(stack);
+        let mark = self.journal.mark(
+            MarkKind::Oom,
+            self.time_us,
+            stack,
+            [request.device].into_iter(),
+            Some(request),
+        );
         newsroom.cover(&mut self.beat, &self.journal, &mark);
     }
 
-    fn driver_free(&mut self, address: u64, entered_at: u64) {
-        if let Some(&(device, born_at)) = self.driver.get(&address)
-            && born_at < entered_at
+    fn driver_call(&mut self, offset: u64, call: &DriverCall, newsroom: &mut Newsroom) {
+        self.advance(call.time_ns);
+        let (stack, process) = (self.stacks.id(call.stack), &self.journal.process);
+        // PyTorch answers a refusal by emptying its cache, and reports itself if that does not help.
+        if matches!(call.action, Action::Refused(_))
+            && !(process.is_segment(stack) && process.sees(Layer::Live) && !process.pools_make_blocks())
         {
-            self.driver.remove(&address);
-            self.record(device, Change::DriverFree { address });
+            return self.refusal(
+                FailedRequest { device: call.device, bytes: call.size },
+                call.stack,
+                newsroom,
+            );
+        }
+        for (device, change) in self.driver.apply(call, offset, stack, process.pools_make_blocks()) {
+            self.record(device, change);
+            let totals = self.journal.ledger.totals(device);
+            // A pool has at least what it has handed out, whatever the last poll said.
+            if matches!(change, Change::Alloc { .. }) && totals.live > totals.reserved {
+                self.record(device, Change::Reserved { bytes: totals.live });
+            }
+        }
+    }
+
+    fn reserves(&mut self, Reserves { device, default_pool, other_pools, graphs }: Reserves) {
+        let pools = default_pool.saturating_add(other_pools);
+        for (memory, size) in [(Memory::PoolReserve, pools), (Memory::GraphReserve, graphs)] {
+            self.record(
+                device,
+                Change::DriverAlloc { address: memory as u64, size, stack: NO_STACK, memory },
+            );
+        }
+        if self.journal.process.pools_make_blocks() {
+            self.record(
+                device,
+                Change::Reserved { bytes: default_pool.max(self.journal.ledger.totals(device).live) },
+            );
         }
     }
 
@@ -190,18 +267,25 @@ impl Recorder {
                 }
                 self.journal.snapshot(&snapshot);
             }
+            Message::Reserves(devices) => devices.into_iter().for_each(|reserves| self.reserves(reserves)),
+            Message::DriverPath(path) => self.driver_path = Some(path),
             Message::Scan(scan) => self.journal.scan(&scan),
         }
     }
 
-    fn fact(&mut self, fact: Fact, newsroom: &Newsroom) {
-        let bypassed = matches!(&fact, Fact::Allocator(allocator) if allocator.bypasses_hook());
+    fn fact(&mut self, fact: Fact, newsroom: &mut Newsroom) {
+        let changes_sight = matches!(fact, Fact::Allocator(_) | Fact::Sight { .. });
         self.started_cuda |= matches!(fact, Fact::Sight { .. });
+        if let Fact::Sight { layer: Layer::Driver, blind: Some(reason) } = &fact {
+            newsroom.say_once(format!("driver memory is unknown from here on: {reason}"));
+        }
         self.journal.state(fact);
-        if bypassed {
+        let process = &self.journal.process;
+        let is_bypassed = process.allocator.as_ref().is_some_and(Allocator::bypasses_hook);
+        if let Some(reason) = process.blindness(Layer::Live).filter(|_| changes_sight && is_bypassed) {
             // No event may ever come, and the report still has to say why.
             self.journal.open();
-            newsroom.say(self.journal.process.blindness(Layer::Live).unwrap_or_default());
+            newsroom.say_once(reason);
         }
     }
 

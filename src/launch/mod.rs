@@ -32,7 +32,7 @@ pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
     let payload = Payload::unpack()?;
     let mailbox = Mailbox::open(&payload.socket())?;
     let folder = RunFolder::claim(arguments.output.as_deref())?;
-    let job = match Job::start(&arguments.command, payload.environment(!arguments.no_holders), inherited) {
+    let job = match Job::start(&arguments.command, payload.environment(arguments), inherited) {
         Ok(job) => job,
         Err(error) => {
             folder.give_up();

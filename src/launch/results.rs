@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpuleak_analysis::Severity;
-use gpuleak_format::{Layer, MarkKind};
+use gpuleak_format::MarkKind;
 
 use super::folder::RunFolder;
 use crate::collect::Outcome;
@@ -10,7 +10,7 @@ use crate::moment::Moment;
 use crate::trace::Trace;
 use crate::view::flamegraph::Flamegraph;
 use crate::view::report::Report;
-use crate::view::scene::Scene;
+use crate::view::scene::{Scene, Shown};
 use crate::view::{self, say};
 
 /// Further processes can be drawn with `gpuleak flamegraph`.
@@ -54,7 +54,7 @@ fn write_files(
     folder.write("report", "txt", text.as_bytes())?;
     folder.write("report", "md", view::markdown::render(&report).as_bytes())?;
     folder.write("report", "json", report.thinned().json()?.as_bytes())?;
-    let seen = traces.iter().filter(|trace| trace.process.sees(Layer::Live));
+    let seen = traces.iter().filter(|trace| trace.process.is_seen());
     seen.take(DRAWN_PROCESSES).try_for_each(|trace| draw(folder, trace, traces.len() > 1, outcome))
 }
 
@@ -69,7 +69,7 @@ fn draw(folder: &RunFolder, trace: &Trace, one_of_many: bool, outcome: &Outcome)
         .into_iter()
         .flat_map(|device| [(device, Moment::Peak), (device, Moment::last_of(trace))]);
     for (device, moment) in usual.chain(failure) {
-        let scene = Scene::in_trace(trace, device, moment, None)?;
+        let scene = Scene::in_trace(trace, device, moment, None, Shown::All)?;
         folder.write(&scene.file_stem(one_of_many), "svg", &Flamegraph::of(&scene).svg()?)?;
     }
     Ok(())

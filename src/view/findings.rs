@@ -3,13 +3,14 @@
 use gpuleak_analysis::{
     Cache, Case, Failure, Finding, FrameId, Holding, Kind, Process, Severity, findings_of,
 };
-use gpuleak_format::{Device, Layer, Role};
+use gpuleak_format::{Device, Memory, Origin, Role};
 use serde::Serialize;
 
 use super::report::Site;
 use super::text::{self, count, size};
 
 const MOST_SITES: usize = 8;
+const MOST_FRAMES: usize = 64;
 const MOST_HOLDINGS: usize = 20;
 
 #[derive(Serialize)]
@@ -29,6 +30,10 @@ pub struct FindingReport<'a> {
     pub sites: Vec<SiteBytes<'a>>,
     pub holder: Option<String>,
     pub tensor: Option<String>,
+    /// These three for driver allocations. The stack starts with its innermost frame.
+    pub library: Option<String>,
+    pub memory: Option<Memory>,
+    pub stack: Option<Vec<Site<'a>>>,
     pub evidence: Vec<String>,
     pub advice: String,
 }
@@ -105,6 +110,11 @@ impl<'a> FindingReport<'a> {
             sites: sites.map(|&(found, bytes)| SiteBytes { site: site(process, found), bytes }).collect(),
             holder: finding.holder,
             tensor: finding.tensor,
+            library: finding.library,
+            memory: finding.memory,
+            stack: finding.stack.map(|stack| {
+                process.stacks.innermost_first(stack).take(MOST_FRAMES).map(Into::into).collect()
+            }),
             evidence: finding.evidence,
             advice: finding.advice,
         }
@@ -118,8 +128,17 @@ impl<'a> FindingReport<'a> {
         };
         let whose =
             if one_of_many { format!(" in {}", text::process_name(self.process)) } else { String::new() };
-        let device = text::device_name(self.process, self.device);
+        let host = if self.memory == Some(Memory::Pinned) { "the host, pinned for " } else { "" };
+        let device = host.to_owned() + &text::device_name(self.process, self.device);
         format!("{} ({}): {amount} on {device}{whose}", self.kind.name(), self.severity.name())
+    }
+
+    /// The user's lines above the site, innermost first.
+    pub fn callers(&self) -> impl Iterator<Item = Site<'a>> {
+        let users = self.stack.iter().flatten().filter(|site| site.frame.origin == Origin::User).skip(1);
+        // The nearest Python line matters more than the third C frame.
+        let (native, python): (Vec<Site>, Vec<Site>) = users.partition(|site| site.frame.native.is_some());
+        native.into_iter().take(2).chain(python.into_iter().take(1))
     }
 
     /// The evidence, in one paragraph.
@@ -138,9 +157,9 @@ pub fn verdict(findings: &[FindingReport], cases: &[Case]) -> String {
         1 => "waste in 1 place".into(),
         places => format!("waste in {places} places"),
     };
-    let is_seen = |case: &Case| case.process.sees(Layer::Live);
+    let is_seen = |case: &Case| case.process.is_seen();
     match of(Severity::Leak) {
-        0 if !cases.iter().any(is_seen) => "unknown, as live memory could not be seen".into(),
+        0 if !cases.iter().any(is_seen) => "unknown, as the job's allocations could not be seen".into(),
         0 if of(Severity::Waste) == 0
             && cases.iter().all(|case| !is_seen(case) || !case.doubts().is_empty()) =>
         {

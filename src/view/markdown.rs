@@ -92,6 +92,9 @@ impl Page {
             let source = finding.site.and_then(|site| site.frame.source.as_deref());
             let source = source.map_or(String::new(), |source| format!(": {}", self.code(source)));
             self.line(format!("- **At** {}{source}", self.site(finding.site)));
+            for caller in finding.callers() {
+                self.line(format!("- **From** {}", self.site(Some(caller))));
+            }
             if let Some(holder) = &finding.holder {
                 let tensor = finding
                     .tensor
@@ -164,6 +167,9 @@ impl Page {
         }
         for device in &report.devices {
             self.line(format!("\n**{}**", text::device_name(report.process, device.device)));
+            for line in terminal::sum(report.process, device) {
+                self.line(format!("\n{}", self.prose(&line)));
+            }
             self.table(terminal::MARK_HEADS, terminal::mark_rows(&report.marks, device.device));
             match (&device.out_of_memory, &device.holders) {
                 (Some(failure), _) => self.failure(failure),

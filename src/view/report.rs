@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use gpuleak_analysis::{Case, Failure, MarkBook, Process, Severity, Usage};
-use gpuleak_format::{BlockState, Device, Ending, Figures, Frame, Layer, Mark, MarkKind, Snapshot};
+use gpuleak_analysis::{Case, DeviceLedger, Failure, MarkBook, Process, Severity};
+use gpuleak_format::{
+    BlockState, Device, Ending, Figures, Frame, Layer, Mark, MarkKind, Memory, Snapshot, Sum,
+};
 use serde::Serialize;
 
 use super::findings::{FailureReport, FindingReport, HoldingReport, verdict};
+use super::scene::{Scene, Shown};
 use crate::moment::Moment;
 use crate::trace::Trace;
 
@@ -62,6 +65,15 @@ pub struct DeviceReport<'a> {
     pub peak: Option<Holdings<'a>>,
     /// At the exit, or at the end of a trace that has none.
     pub last: Option<Holdings<'a>>,
+    /// The driver allocations outside PyTorch's segments, and pinned host memory, at that last moment.
+    pub other: Option<Holdings<'a>>,
+    pub pinned: Option<Holdings<'a>>,
+    /// How many allocations of other processes were mapped then.
+    pub imported: Option<usize>,
+    /// By kind, then. Pools' reserves include `stream_ordered`.
+    driver_bytes: Option<BTreeMap<Memory, u64>>,
+    /// At NVML's highest reading, or without one, at the last moment.
+    pub memory: Sum,
     pub holders: Option<ScanReport<'a>>,
     pub out_of_memory: Option<FailureReport<'a>>,
 }
@@ -98,6 +110,9 @@ pub struct Site<'a> {
     line: Option<u32>,
     function: &'a str,
     source: Option<&'a str>,
+    /// For a native frame.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    library: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -211,6 +226,7 @@ impl<'a> ProcessReport<'a> {
 pub fn notices(trace: &Trace) -> Vec<String> {
     let blind = [(Layer::Live, "live memory"), (Layer::Driver, "driver memory")]
         .into_iter()
+        .filter(|(layer, _)| *layer == Layer::Driver || trace.process.has_pytorch())
         .filter_map(|(layer, name)| Some(format!("{name} is unknown: {}", trace.process.blindness(layer)?)));
     let unmarked = (trace.process.sees(Layer::Live) && trace.process.allocator.is_none()).then(|| {
         "there are no step, load or Lightning marks: gpuleak's Python bootstrap did not see this process \
@@ -233,7 +249,14 @@ impl<'a> DeviceReport<'a> {
         let (info, totals) = (trace.process.devices.get(&device), trace.last.totals(device));
         let (seen, case) = (trace.process.sees(Layer::Live), trace.case()?);
         let failure = Failure::all(&case).into_iter().find(|failure| failure.device == device);
-        let holdings = |moment| seen.then(|| Holdings::of(trace, device, moment)).transpose();
+        let holdings = |moment| seen.then(|| Holdings::of(trace, device, moment, Shown::Live)).transpose();
+        let (last, sees_driver) = (Moment::last_of(trace), trace.process.sees(Layer::Driver));
+        let from_driver = |shown| sees_driver.then(|| Holdings::of(trace, device, last, shown)).transpose();
+        let ledger = trace.ledger_at(last.find(trace, device)?.position)?;
+        let allocations = ledger.device(device).into_iter().flat_map(DeviceLedger::driver_allocations);
+        let by_kind = |ledger: &DeviceLedger| {
+            Memory::ALL.into_iter().map(|memory| (memory, ledger.bytes_of(memory))).collect()
+        };
         Ok(Self {
             device,
             name: info.map(|info| info.name.as_str()),
@@ -242,6 +265,17 @@ impl<'a> DeviceReport<'a> {
             frees: seen.then_some(totals.frees),
             peak: holdings(Moment::Peak)?,
             last: holdings(Moment::last_of(trace))?,
+            other: from_driver(Shown::Other)?,
+            pinned: from_driver(Shown::Pinned)?,
+            imported: sees_driver
+                .then(|| allocations.filter(|block| block.memory == Memory::Imported).count()),
+            driver_bytes: ledger.device(device).filter(|_| sees_driver).map(by_kind),
+            memory: trace.process.sums.get(&device).copied().unwrap_or(MarkBook::sum(
+                &trace.process,
+                &ledger,
+                device,
+                None,
+            )),
             holders: ScanReport::of(&case, device),
             out_of_memory: failure.map(|failure| FailureReport::of(&trace.process, failure)),
         })
@@ -267,15 +301,15 @@ impl<'a> ScanReport<'a> {
 }
 
 impl<'a> Holdings<'a> {
-    fn of(trace: &'a Trace, device: Device, moment: Moment) -> Result<Self> {
-        let (place, stacks) = (moment.find(trace, device)?, &trace.process.stacks);
-        let usage = Usage::of(trace.ledger_at(place.position)?.device(device), None);
+    fn of(trace: &'a Trace, device: Device, moment: Moment, shown: Shown) -> Result<Self> {
+        let (Scene { at, usage, .. }, stacks) =
+            (Scene::in_trace(trace, device, moment, None, shown)?, &trace.process.stacks);
         let sites = usage.sites(stacks).into_iter().take(MOST_SITES).map(|found| SiteReport {
             site: found.site.map(|site| stacks.frame(site).into()),
             bytes: found.bytes,
             blocks: found.blocks,
         });
-        Ok(Self { at: place.name, live_bytes: usage.bytes(), sites: sites.collect() })
+        Ok(Self { at, live_bytes: usage.bytes(), sites: sites.collect() })
     }
 }
 
@@ -287,6 +321,7 @@ impl<'a> From<&'a Frame> for Site<'a> {
             line: frame.line,
             function: &frame.function,
             source: frame.source.as_deref(),
+            library: frame.native.as_ref().map(|native| native.library.as_str()),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! What was live on one device at one moment: the subject of a flamegraph.
 
 use anyhow::{Result, ensure};
-use gpuleak_analysis::{Process, Usage};
-use gpuleak_format::Device;
+use clap::ValueEnum;
+use gpuleak_analysis::{Ledger, Process, Usage};
+use gpuleak_format::{Device, Layer};
 
 use super::text;
-use crate::moment::Moment;
+use crate::moment::{Moment, Place};
 use crate::trace::Trace;
 
 pub struct Scene<'a> {
@@ -14,25 +15,77 @@ pub struct Scene<'a> {
     pub at: String,
     pub since: Option<String>,
     pub usage: Usage,
+    shown: Shown,
+    /// Of `usage`, what is no block of PyTorch's.
+    other_bytes: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Shown {
+    /// PyTorch's blocks, and the driver allocations outside its segments
+    #[default]
+    All,
+    /// PyTorch's blocks
+    Live,
+    /// The driver allocations outside PyTorch's segments
+    Other,
+    /// Pinned host memory
+    Pinned,
 }
 
 impl<'a> Scene<'a> {
-    pub fn in_trace(trace: &'a Trace, device: Device, at: Moment, since: Option<Moment>) -> Result<Self> {
-        let at = at.find(trace, device)?;
+    pub fn in_trace(
+        trace: &'a Trace,
+        device: Device,
+        at: Moment,
+        since: Option<Moment>,
+        shown: Shown,
+    ) -> Result<Self> {
+        let at = if at == Moment::Peak && shown != Shown::Live {
+            Moment::peak_with_others(trace, device)?
+        } else {
+            at.find(trace, device)?
+        };
         let since = since.map(|since| since.find(trace, device)).transpose()?;
         if let Some(since) = &since {
             ensure!(since.position <= at.position, "--since {} comes after --at {}", since.name, at.name);
         }
-        let ledger = trace.ledger_at(at.position)?;
-        let usage = Usage::of(ledger.device(device), since.as_ref().map(|since| since.position));
-        Ok(Self { process: &trace.process, device, at: at.name, since: since.map(|since| since.name), usage })
+        Ok(Self::in_ledger(&trace.process, &trace.ledger_at(at.position)?, device, at, since, shown))
+    }
+
+    pub fn in_ledger(
+        process: &'a Process,
+        ledger: &Ledger,
+        device: Device,
+        at: Place,
+        since: Option<Place>,
+        shown: Shown,
+    ) -> Self {
+        let (ledger, born) = (ledger.device(device), since.as_ref().map(|since| since.position));
+        let mut usage = Usage::of(
+            ledger.filter(|_| matches!(shown, Shown::All | Shown::Live) && process.sees(Layer::Live)),
+            born,
+        );
+        let live_bytes = usage.bytes();
+        // After a gap, what seems to be there may have been freed.
+        if shown != Shown::Live && process.sees(Layer::Driver) {
+            usage.add_driver(ledger, process, shown == Shown::Pinned, born);
+        }
+        let (since, other_bytes) = (since.map(|since| since.name), usage.bytes() - live_bytes);
+        Self { process, device, at: at.name, since, usage, shown, other_bytes }
     }
 
     pub fn heading(&self) -> String {
         let born =
             self.since.as_ref().map_or(String::new(), |since| format!("born after {since} and still "));
         let device = text::device_name(self.process, self.device);
-        format!("{} {born}live at {} on {device}", text::size(self.usage.bytes()), self.at)
+        let (all, other) = (text::size(self.usage.bytes()), text::size(self.other_bytes));
+        let what = match self.shown {
+            Shown::Pinned => " of pinned host memory".into(),
+            _ if self.other_bytes == 0 || !self.process.has_pytorch() => String::new(),
+            _ => format!(" ({other} outside PyTorch)"),
+        };
+        format!("{all}{what} {born}live at {} on {device}", self.at)
     }
 
     pub fn file_stem(&self, one_of_many: bool) -> String {

@@ -1,5 +1,6 @@
 //! The report as text.
 
+use gpuleak_analysis::Process;
 use gpuleak_format::{Device, Ending, MarkKind};
 use nix::sys::signal::Signal;
 
@@ -74,14 +75,50 @@ fn describe(report: &ProcessReport, lines: &mut Vec<String>) {
             format!(": {}, {}", inert(name), size_or_unknown(device.total_bytes))
         });
         lines.push(format!("\n{}{card}", text::device_name(report.process, device.device)));
+        lines.extend(sum(report.process, device).iter().map(|line| format!("  {}", inert(line))));
         mark_table(&report.marks, device.device, lines);
         device.out_of_memory.iter().for_each(|found| failure(found, lines));
-        device.peak.iter().chain(&device.last).for_each(|holdings| sites(holdings, lines));
+        device.peak.iter().chain(&device.last).for_each(|holdings| sites("Live", holdings, lines));
+        for (title, holdings) in
+            [("Other driver allocations", &device.other), ("Pinned host memory", &device.pinned)]
+        {
+            holdings
+                .iter()
+                .filter(|holdings| holdings.live_bytes > 0)
+                .for_each(|holdings| sites(title, holdings, lines));
+        }
         if let Some(scan) = device.holders.as_ref().filter(|_| device.out_of_memory.is_none()) {
             lines.push(format!("\n  Holders {}: {}", scan.when(), size(scan.live_bytes)));
             holders(&scan.live, lines);
         }
     }
+}
+
+/// Where the figure in `nvidia-smi` comes from.
+pub fn sum(process: &Process, device: &DeviceReport) -> Vec<String> {
+    let sum = device.memory;
+    let [live, cached, other, rest, used] =
+        [sum.live_bytes, sum.cached_bytes, sum.other_driver_bytes, sum.unattributed_bytes, sum.used_bytes]
+            .map(size_or_unknown);
+    let mut lines =
+        vec![format!("live {live} + cached {cached} + other {other} + unattributed {rest} = used {used}")];
+    if sum.used_bytes.is_none() {
+        let reason = process.unmeasured.as_deref().unwrap_or("NVML gave no reading while the process ran");
+        lines.push(format!("used is unknown: {reason}"));
+    }
+    if let Some(managed @ 1..) = sum.managed_bytes {
+        lines.push(format!(
+            "{} of managed memory count as unattributed while they are on the device",
+            size(managed)
+        ));
+    }
+    if let Some(imported @ 1..) = device.imported {
+        lines.push(format!(
+            "it has mapped {}, which other processes own",
+            count(imported as u64, "allocation")
+        ));
+    }
+    lines
 }
 
 fn on<'a>(mark: &'a MarkReport, device: Device) -> Option<&'a MarkDevice> {
@@ -169,8 +206,8 @@ fn holders(rows: &[HoldingReport], lines: &mut Vec<String>) {
     }
 }
 
-fn sites(holdings: &Holdings, lines: &mut Vec<String>) {
-    lines.push(format!("\n  Live at {}: {}", holdings.at, size(holdings.live_bytes)));
+fn sites(title: &str, holdings: &Holdings, lines: &mut Vec<String>) {
+    lines.push(format!("\n  {title} at {}: {}", holdings.at, size(holdings.live_bytes)));
     let shown = || holdings.sites.iter().take(SITES).map(|found| (found, found.site.map(|site| site.frame)));
     let width = shown().map(|(_, frame)| text::site(frame).chars().count()).max().unwrap_or(0).min(60);
     for (found, frame) in shown() {

@@ -41,7 +41,10 @@ pub fn findings(findings: &[FindingReport], one_of_many: bool, lines: &mut Vec<S
 fn describe(finding: &FindingReport, lines: &mut Vec<String>) {
     field("at", &text::site(finding.site.map(|site| site.frame)), lines);
     let source = finding.site.and_then(|site| site.frame.source.as_deref());
-    lines.extend(source.map(|source| format!("{:MARGIN$}{}", "", text::shortened(&inert(source), WIDTH - MARGIN))));
+    lines.extend(
+        source.map(|source| format!("{:MARGIN$}{}", "", text::shortened(&inert(source), WIDTH - MARGIN))),
+    );
+    finding.callers().for_each(|caller| field("from", &text::site(Some(caller.frame)), lines));
     if let Some(other) = finding.sites.get(1).filter(|other| other.bytes >= finding.bytes / 10) {
         field(
             "and",

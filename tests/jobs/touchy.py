@@ -14,7 +14,7 @@ calls = []
 
 
 def tell(*_):
-    calls.append(sys._getframe(1).f_code.co_name)
+    calls.append(None)
 
 
 class Touchy:
@@ -53,6 +53,10 @@ def main():
     kept = [Touchy(), TouchyDict(a=weight * 2), weight.detach().as_subclass(Subclass), weight[:4].split(2)]
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: [tensor.detach()], tell):
         kept.append(weight.sin())
+    shared = weight.detach()._lazy_clone()
+    kept += [shared.untyped_storage(), lambda tensor=weight + 1: tensor]
+    del shared
+    sys.addaudithook(lambda event, _: event == "object.__getattr__" and calls.append(event))
     with Functions(), Operators():
         torch.empty(1, device="cuda")
         gc.collect()

@@ -7,8 +7,8 @@ use gpuleak_format::Device;
 
 use crate::backward;
 
-/// Less cached memory than this is not worth a look at the segments.
-const NOTABLE_CACHE: u64 = 16 << 20;
+/// Less memory than this is not worth a look.
+const NOTABLE_BYTES: u64 = 16 << 20;
 
 /// A device's are written under its allocator's lock, so they need no atomic addition.
 #[repr(align(64))]
@@ -19,6 +19,8 @@ struct Counters {
     /// The count of allocations from which the schedule runs, and that at which a scan is due.
     origin: AtomicU64,
     scan_at: AtomicU64,
+    /// More than this live makes a scan due too: a short phase late in a job has few of its allocations.
+    live_at: AtomicU64,
     /// A reserve beyond this, most of it not live, makes a look at the segments due.
     segments_at: AtomicU64,
 }
@@ -30,6 +32,7 @@ static DEVICES: [Counters; 64] = [const {
         live: AtomicU64::new(0),
         origin: AtomicU64::new(0),
         scan_at: AtomicU64::new(u64::MAX),
+        live_at: AtomicU64::new(u64::MAX),
         segments_at: AtomicU64::new(0),
     }
 }; 64];
@@ -45,9 +48,9 @@ pub fn count(device: Device, size: i64, live: u64, reserved: u64) {
     let count = counter.load(Relaxed) + 1;
     counter.store(count, Relaxed);
     if size > 0 {
-        let scan = count >= counters.scan_at.load(Relaxed);
+        let scan = count >= counters.scan_at.load(Relaxed) || live > counters.live_at.load(Relaxed);
         let segments = reserved > counters.segments_at.load(Relaxed)
-            && reserved.saturating_sub(live) >= live.max(NOTABLE_CACHE);
+            && reserved.saturating_sub(live) >= live.max(NOTABLE_BYTES);
         if scan || segments {
             ring(counters, scan, segments.then_some(reserved));
         }
@@ -90,6 +93,9 @@ pub fn set(gap: impl Fn(u64) -> u64) {
         let count = device.allocations.load(Relaxed);
         let gap = gap(count.saturating_sub(device.origin.load(Relaxed)));
         device.scan_at.store(count.saturating_add(gap), Relaxed);
+        let known =
+            Some(device.live_at.load(Relaxed)).filter(|&level| level != u64::MAX).unwrap_or(NOTABLE_BYTES);
+        device.live_at.store(known.max(device.live.load(Relaxed) / 2 * 3), Relaxed);
     }
 }
 

@@ -17,6 +17,7 @@ pub enum Kind {
     Network,
     Optimizer,
     Trainer,
+    Metric,
     CudaGraph,
     Module,
     Traceback,
@@ -48,6 +49,8 @@ const BASES: [(&CStr, Kind); 12] = [
     (c"ThreadLocal", Kind::ThreadLocal),
     (c"Deque", Kind::Deque),
 ];
+
+const TRAINER_MODULES: [&str; 2] = ["lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer"];
 
 pub struct Kinds<'a> {
     kit: Object<'a>,
@@ -81,8 +84,9 @@ impl<'a> Kinds<'a> {
         let found = self.bases.iter().find(|(base, _)| class.lineage().any(|ancestor| ancestor == *base));
         match found.map(|(_, kind)| *kind) {
             Some(Kind::Tensor | Kind::Parameter) if self.dispatches(class) => Kind::WrapperTensor,
+            Some(Kind::Network) if is_from(class, &["torchmetrics.metric"]) => Kind::Metric,
             Some(kind) => kind,
-            None if class.lineage().any(is_lightning_trainer) => Kind::Trainer,
+            None if is_from(class, &TRAINER_MODULES) => Kind::Trainer,
             None if class.class_dict().is_some_and(|dict| dict.entry(c"next_functions").is_some())
                 && class.class_dict().is_some_and(|dict| dict.entry(c"_register_hook_dict").is_some()) =>
             {
@@ -109,9 +113,12 @@ impl<'a> Kinds<'a> {
     }
 }
 
-fn is_lightning_trainer(class: Object) -> bool {
-    let module = class.class_dict().and_then(|dict| dict.entry(c"__module__")?.text());
-    matches!(module, Some("lightning.pytorch.trainer.trainer" | "pytorch_lightning.trainer.trainer"))
+/// Whether it or a base was defined in one of `modules`.
+fn is_from(class: Object, modules: &[&str]) -> bool {
+    class
+        .lineage()
+        .filter_map(|base| base.class_dict()?.entry(c"__module__")?.text())
+        .any(|module| modules.contains(&module))
 }
 
 /// "running" or "finished", for example.

@@ -2,10 +2,14 @@
 //!
 //! Instructions are known by their names, so one reading serves every CPython version.
 
+use std::cell::Cell;
+
 use gpuleak_format::NextUse;
 
 use crate::python::Object;
 
+/// For all the variables of one frame: a few milliseconds.
+const EFFORT: usize = 500_000;
 /// A frame that calls one of these can read any variable without naming it.
 const REFLECTION: [&str; 4] = ["locals", "globals", "eval", "exec"];
 
@@ -42,6 +46,8 @@ pub struct Flow {
     start: usize,
     /// The instructions that can lead back to `start`.
     in_loop: Vec<bool>,
+    /// How many more instructions it may visit.
+    effort: Cell<usize>,
 }
 
 impl Flow {
@@ -76,10 +82,18 @@ impl Flow {
                 .flat_map(|instruction| &instruction.next)
                 .all(|&next| next <= instructions.len());
         instructions.push(Instruction::default());
-        sound.then(|| Self { in_loop: leading_to(start, &instructions), instructions, start })
+        sound.then(|| Self {
+            in_loop: leading_to(start, &instructions),
+            instructions,
+            start,
+            effort: Cell::new(EFFORT),
+        })
     }
 
     pub fn next_use(&self, name: Name) -> NextUse {
+        if self.effort.replace(self.effort.get().saturating_sub(self.instructions.len())) == 0 {
+            return NextUse::Soon;
+        }
         let mut seen = vec![false; self.instructions.len()];
         let (mut found, mut waiting) = (NextUse::Never, vec![self.start]);
         let mut is_first = true;

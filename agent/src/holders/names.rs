@@ -102,15 +102,20 @@ impl<'a> Names<'a> {
         if matches!(kind, Kind::Frame | Kind::Traceback | Kind::ThreadLocal) {
             return;
         }
-        if parent.class_name() == "function" {
-            let names = parent.peek(c"__code__").and_then(Scope::free_variables);
-            if let Some((cells, names)) = parent.peek(c"__closure__").zip(names) {
+        if let Some([code, defaults, keywords]) = parent.function_parts() {
+            if let Some((cells, names)) =
+                parent.peek(c"__closure__").zip(code.and_then(Scope::free_variables))
+            {
                 wanted.offer(cells.address(), || Naming::plumbing(Guise::Cells(names)));
             }
-            for name in [c"__defaults__", c"__kwdefaults__"] {
-                let Some((value, name)) = parent.peek(name).zip(name.to_str().ok()) else { continue };
-                wanted.offer(value.address(), || Naming::attribute(name));
+            for (value, name) in [(defaults, "__defaults__"), (keywords, "__kwdefaults__")] {
+                value.into_iter().for_each(|value| wanted.offer(value.address(), || Naming::attribute(name)));
             }
+        }
+        if let Some(hooks) =
+            matches!(kind, Kind::Tensor | Kind::Parameter).then(|| parent.peek(c"_backward_hooks")).flatten()
+        {
+            wanted.offer(hooks.address(), || Naming::attribute("_backward_hooks"));
         }
         let class = parent.class();
         for (name, slot) in self.slots_by_class.entry(class.address()).or_insert_with(|| slots(class)) {
@@ -169,8 +174,8 @@ fn has_numbered_keys(dict: Object) -> bool {
 fn member(owner: Kind, name: &str) -> Naming<'_> {
     let members = Naming::plumbing(Guise::Attributes(Kind::Other));
     match (owner, name) {
-        (Kind::Network, "_modules" | "_parameters") => members,
-        (Kind::Network, "_buffers") => Naming { role: Some(Role::Buffer), ..members },
+        (Kind::Network | Kind::Metric, "_modules" | "_parameters") => members,
+        (Kind::Network | Kind::Metric, "_buffers") => Naming { role: Some(Role::Buffer), ..members },
         (Kind::Optimizer, "state") => Naming { role: Some(Role::OptimizerState), ..Naming::attribute(name) },
         _ if name.starts_with(|first: char| first.is_ascii_digit()) => {
             Naming { name: Some(name), ..Naming::step(Step::Item) }

@@ -175,6 +175,7 @@ impl<'a, 'b> Writer<'a, 'b> {
     ) -> Vec<Place<'a>> {
         let (object, kind) = self.object(node);
         place.traits.unused = self.reach.barriers.get(&node).copied().or(place.traits.unused);
+        place.traits.in_metric |= kind == Kind::Metric;
         place.traits.bounded |=
             kind == Kind::Deque && object.builtin(c"maxlen").is_some_and(|limit| !limit.get().is_none());
         let is_named = |link: &Option<Link>| link.is_none() && !place.in_graph;

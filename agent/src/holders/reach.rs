@@ -126,7 +126,12 @@ impl Reach {
         let in_frames = tier(|start| matches!(start.source, Source::Local { .. }));
         self.spread(graph, in_frames, Some(&mut postponed));
         self.spread(graph, tier(|start| matches!(start.source, Source::Global { .. })), Some(&mut postponed));
-        self.spread(graph, postponed.into_iter(), None);
+        // A graph hangs from the state that is carried on, not from the last output.
+        let (used, unused): (Vec<_>, Vec<_>) = postponed
+            .into_iter()
+            .partition(|(_, parent)| matches!(parent, Parent::Node(node, _) if self.in_use[*node as usize]));
+        self.spread(graph, used.into_iter(), None);
+        self.spread(graph, unused.into_iter(), None);
         self.spread(graph, tier(|_| true), None);
 
         let is_native = |node: &NodeId| kind(graph, *node).belongs_to_torch();

@@ -1,5 +1,7 @@
 //! Where paths start: the variables of frames and modules, and `atexit`'s entries.
 
+use std::time::Instant;
+
 use gpuleak_format::{NextUse, Root};
 use rustc_hash::FxHashSet;
 
@@ -66,8 +68,8 @@ fn text_in<'a>(namespace: Object<'a>, key: &std::ffi::CStr) -> Option<&'a str> {
 }
 
 impl<'a> Roots<'a> {
-    /// Without `full`, libraries' modules are left out.
-    pub fn find(kit: Object<'a>, kinds: &Kinds<'a>, full: bool) -> Option<Self> {
+    /// Without `full`, libraries' modules are left out. After `deadline`, every variable counts as in use.
+    pub fn find(kit: Object<'a>, kinds: &Kinds<'a>, full: bool, deadline: Instant) -> Option<Self> {
         let numbers = |name| Some(kit.entry(name)?.items().filter_map(Object::number).collect());
         let opcodes = Opcodes {
             names: kit.entry(c"opcodes")?.items().map(|name| name.text().unwrap_or_default()).collect(),
@@ -87,7 +89,8 @@ impl<'a> Roots<'a> {
         }
         for &(scope, offset) in &frames {
             let is_users = kinds.is_users_file(file_of(scope));
-            let flow = (is_users && !scope.is_generator()).then(|| Flow::of(scope.code, offset, &opcodes));
+            let flow = (is_users && !scope.is_generator() && Instant::now() < deadline)
+                .then(|| Flow::of(scope.code, offset, &opcodes));
             roots.add_locals(scope, is_users, flow.flatten());
         }
         let sys = kit.entry(c"sys")?;

@@ -16,6 +16,7 @@ use crate::{backward, devices};
 
 /// So that a scan's message takes a fraction of the ring.
 const MOST_LEAVES: usize = 100_000;
+const SHARE_FOR_BYTECODE: f64 = 0.2;
 /// The rest of a scan's time is for finding and naming paths.
 const SHARE_FOR_EXPLORING: f64 = 0.7;
 
@@ -29,7 +30,7 @@ pub fn scan(kit: Object, full: bool, limit: Duration) -> Option<Scan> {
         let everything =
             if full { Some(arena.keep(Function::from(gc.entry(c"get_objects")?)?.call([])?)) } else { None };
         let mut kinds = Kinds::new(kit)?;
-        let roots = Roots::find(kit, &kinds, full)?;
+        let roots = Roots::find(kit, &kinds, full, began + limit.mul_f64(SHARE_FOR_BYTECODE))?;
         let mut tensors = Tensors::new(kit)?;
         // With one device, the thread that works on it is the only one that writes gradients.
         let is_only_worker = backward::in_graph_task() && devices::used().count_ones() == 1;

@@ -10,11 +10,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
-use std::{mem, ptr};
 
 use crate::channel::guarded;
 use crate::python::{self, Gil};
 use crate::symbols::Library;
+use crate::threads;
 
 /// It may unwind: it runs Python code, during which CPython can end the thread.
 type Pending = extern "C-unwind" fn(usize) -> c_int;
@@ -50,25 +50,12 @@ pub fn start() -> Option<()> {
             call: python.function(c"PyObject_CallNoArgs")?,
             release: python.function(c"Py_DecRef")?,
             clear_error: python.function(c"PyErr_Clear")?,
-            helper: spawn_helper()?,
+            helper: threads::spawn(help)?,
         }
     };
     SUMMONS.set(summons).ok()?;
     PROCESS.store(std::process::id() as i32, SeqCst);
     Some(())
-}
-
-/// With every signal blocked, so that none of the job's goes to it.
-fn spawn_helper() -> Option<Thread> {
-    // SAFETY: both sets are written before they are read, and this thread gets its own back.
-    unsafe {
-        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let helper = thread::Builder::new().name("gpuleak".into()).spawn(help);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
-        Some(helper.ok()?.thread().clone())
-    }
 }
 
 fn current() -> Option<&'static Summons> {

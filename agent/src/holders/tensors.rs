@@ -1,4 +1,5 @@
 //! Asks tensors and autograd nodes what the garbage collector cannot see of them.
+#![allow(unsafe_code)]
 
 use rustc_hash::FxHashMap;
 
@@ -33,7 +34,7 @@ pub struct Tensors<'a> {
     grad_fn: Getter<'a>,
     shape: Getter<'a>,
     element_size: Function<'a>,
-    storage_address: Option<Function<'a>>,
+    address_of_tensor: Option<Function<'a>>,
     dtypes: Object<'a>,
     saved_by_class: FxHashMap<usize, Vec<Getter<'a>>>,
 }
@@ -65,7 +66,7 @@ impl<'a> Tensors<'a> {
             grad,
             grad_fn,
             element_size,
-            storage_address: kit.entry(c"storage_address").and_then(Function::from),
+            address_of_tensor: kit.entry(c"address_of_tensor").and_then(Function::from),
             dtypes,
             saved_by_class: FxHashMap::default(),
         })
@@ -76,7 +77,7 @@ impl<'a> Tensors<'a> {
             return Memory::Elsewhere;
         }
         let ask = |name| number(Function::method(self.class, name)?.call([tensor]));
-        let address = match self.storage_address {
+        let address = match self.address_of_tensor {
             Some(function) => number(function.call([tensor])),
             None => ask(c"data_ptr").and_then(|first| {
                 Some(first.saturating_sub(ask(c"storage_offset")? * ask(c"element_size")?))
@@ -95,7 +96,14 @@ impl<'a> Tensors<'a> {
         let ask = |name| number(Function::method(base, name)?.call([storage]));
         let device = Getter::of(base, c"device")?.read(storage)?;
         let is_cuda = device.get().builtin(c"type")?.get().text() == Some("cuda");
-        is_cuda.then(|| ask(c"data_ptr").zip(ask(c"nbytes")))?
+        // Where there are copy-on-write storages, `data_ptr` would copy one.
+        let address = || match self.address_of_tensor {
+            // SAFETY: `_cdata` is the live `StorageImpl`, whose data pointer follows its vtable and counts.
+            Some(_) => number(Getter::of(base, c"_cdata")?.read(storage))
+                .map(|inner| unsafe { (inner as *const u64).add(2).read() }),
+            None => ask(c"data_ptr"),
+        };
+        is_cuda.then(|| address().zip(ask(c"nbytes")))?
     }
 
     pub fn shape(&self, tensor: Object<'a>) -> Vec<u64> {
@@ -135,7 +143,10 @@ impl<'a> Tensors<'a> {
             None => {}
         }
         // Asking any other tensor would give a warning.
-        if gradient && (is_leaf || is_true(self.retains_grad.read(tensor))) {
+        if gradient
+            && is_true(self.is_cuda.read(tensor))
+            && (is_leaf || is_true(self.retains_grad.read(tensor)))
+        {
             links.extend(read(self.grad).map(|grad| (Link::Grad, grad)));
         }
     }

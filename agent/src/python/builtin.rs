@@ -1,9 +1,13 @@
 //! Attributes and functions that are written in C, so that using them runs no bytecode.
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 
+use super::frames::field;
+use super::layout::{DESCRIPTOR_MEMBER, MEMBER_FLAGS};
 use super::object::{Object, Owned};
+
+const AUDITED: c_int = 2;
 
 #[derive(Clone, Copy)]
 pub struct Getter<'a>(Object<'a>);
@@ -20,9 +24,13 @@ fn has_builtin_type(object: Object, names: &[&str]) -> bool {
 }
 
 impl<'a> Getter<'a> {
-    /// A slot, which is only memory.
+    /// A slot, which is only memory, unless reading it runs audit hooks.
     pub fn slot(descriptor: Object<'a>) -> Option<Self> {
-        has_builtin_type(descriptor, &["member_descriptor"]).then_some(Self(descriptor))
+        // SAFETY: a member descriptor points to its definition.
+        let flags =
+            || unsafe { field::<c_int>(field(descriptor.address(), DESCRIPTOR_MEMBER), MEMBER_FLAGS) };
+        (has_builtin_type(descriptor, &["member_descriptor"]) && flags() & AUDITED == 0)
+            .then_some(Self(descriptor))
     }
 
     pub fn from(descriptor: Object<'a>) -> Option<Self> {

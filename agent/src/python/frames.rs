@@ -2,8 +2,9 @@
 //! code object alive, so no GIL is needed.
 #![allow(unsafe_code)]
 
-use super::layout::{OBJECT_TYPE, OWNED_BY_FRAME_OBJECT, OWNED_BY_GENERATOR};
+use super::layout::{FRAME_IS_ENTRY, OBJECT_TYPE, OWNED_BY_FRAME_OBJECT, OWNED_BY_GENERATOR};
 use super::{Interpreter, lifetimes, lines};
+use crate::stacks::stir;
 
 /// # Safety
 /// A live, aligned `T` is at that offset from `object`.
@@ -17,6 +18,7 @@ pub unsafe fn field<T>(object: usize, offset: usize) -> T {
 #[derive(Clone)]
 pub struct Frames<'a> {
     python: &'a Interpreter,
+    thread: usize,
     next: usize,
 }
 
@@ -41,7 +43,7 @@ impl<'a> Frames<'a> {
                 (frame, _) => frame,
             }
         };
-        Self { python, next }
+        Self { python, thread, next }
     }
 
     /// A quick hash of where each frame stands. Equal fingerprints mean equal stacks, but a stack's
@@ -49,7 +51,6 @@ impl<'a> Frames<'a> {
     #[inline]
     pub fn fingerprint(&self, seed: u64) -> u64 {
         let layout = &self.python.layout;
-        let stir = |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(0xd6e8_feb8_6659_fd93);
         let (mut hash, mut frame) = (stir(seed, lifetimes::all_deaths()), self.next);
         while frame != 0 {
             // SAFETY: as in `next`. Only the frame itself is read, never what it points to.
@@ -67,6 +68,39 @@ impl<'a> Frames<'a> {
             hash = stir(hash, place);
         }
         hash
+    }
+
+    /// Each frame, with an address in the C frame of the interpreter's call that runs it.
+    pub fn anchored(self) -> Vec<(Frame<'a>, usize)> {
+        let (layout, mut frame) = (&self.python.layout, self.next);
+        let (mut frames, mut anchored) = (Vec::new(), 0);
+        // SAFETY: as in `next`. The C frames belong to calls that are still running.
+        unsafe {
+            let mut cframe =
+                layout.cframes.map(|(first, previous)| (field::<usize>(self.thread, first), previous));
+            while frame != 0 {
+                frames.extend(self.started(frame).map(|started| (started, usize::MAX)));
+                let here = frame;
+                frame = field(here, layout.frame_caller);
+                let anchor = match (&mut cframe, &layout.inline) {
+                    // From 3.12 on, each call starts with a frame of the interpreter's own, on the C stack.
+                    (None, Some(inline)) => {
+                        (field::<u8>(here, inline.frame_owner) > OWNED_BY_FRAME_OBJECT).then_some(here)
+                    }
+                    (Some((address @ 1.., previous)), inline)
+                        if inline.is_none() || field::<bool>(here, FRAME_IS_ENTRY) =>
+                    {
+                        Some(std::mem::replace(address, field(*address, *previous)))
+                    }
+                    _ => None,
+                };
+                if let Some(anchor) = anchor {
+                    frames[anchored..].iter_mut().for_each(|(_, slot)| *slot = anchor);
+                    anchored = frames.len();
+                }
+            }
+        }
+        frames
     }
 
     /// # Safety

@@ -11,9 +11,13 @@ pub const TYPE_TRAVERSE: usize = 184;
 pub const TYPE_DICT: usize = 264;
 pub const TYPE_DESCRIPTOR_GET: usize = 272;
 pub const TYPE_MRO: usize = 344;
+pub const DESCRIPTOR_MEMBER: usize = 40;
+pub const MEMBER_FLAGS: usize = 24;
 /// These two from 3.11 on.
 pub const FRAME_OBJECT_DATA: usize = 24;
 pub const CODE_VARIABLES: usize = 96;
+/// In 3.11 alone.
+pub const FRAME_IS_ENTRY: usize = 68;
 pub const OWNED_BY_GENERATOR: u8 = 1;
 /// Frames with a later owner are the interpreter's own.
 pub const OWNED_BY_FRAME_OBJECT: u8 = 2;
@@ -23,6 +27,8 @@ pub struct Layout {
     /// In the thread state: the innermost frame, or before 3.13 a C frame that points to it.
     pub thread_frame: usize,
     pub cframe_frame: Option<usize>,
+    /// Before 3.12: where the thread state has its innermost C frame, and each of those the one before.
+    pub cframes: Option<(usize, usize)>,
     pub frame_caller: usize,
     pub frame_code: usize,
     /// An index in 3.10, then a pointer into the code object.
@@ -50,6 +56,7 @@ pub struct InlineFrames {
 const V3_10: Layout = Layout {
     thread_frame: 24,
     cframe_frame: None,
+    cframes: Some((48, 8)),
     frame_caller: 24,
     frame_code: 32,
     frame_instruction: 96,
@@ -66,6 +73,7 @@ const V3_10: Layout = Layout {
 const V3_11: Layout = Layout {
     thread_frame: 56,
     cframe_frame: Some(8),
+    cframes: Some((56, 16)),
     frame_caller: 48,
     frame_code: 32,
     frame_instruction: 56,
@@ -86,6 +94,7 @@ const V3_11: Layout = Layout {
 
 const V3_12: Layout = Layout {
     cframe_frame: Some(0),
+    cframes: None,
     frame_caller: 8,
     frame_code: 0,
     frame_globals: 24,

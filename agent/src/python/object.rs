@@ -64,6 +64,9 @@ api! {
     PyBytes_Size(usize) -> usize;
     PyDict_GetItemString(usize, *const c_char) -> usize;
     PyDict_Next(usize, &mut isize, &mut usize, &mut usize) -> c_int;
+    PyFunction_GetCode(usize) -> usize;
+    PyFunction_GetDefaults(usize) -> usize;
+    PyFunction_GetKwDefaults(usize) -> usize;
     PyList_GetItem(usize, isize) -> usize;
     PyList_Size(usize) -> isize;
     PyLong_AsLongLong(usize) -> i64;
@@ -238,6 +241,15 @@ impl<'a> Object<'a> {
         // SAFETY: it takes any object, and the object keeps the dict alive.
         let dict = unsafe { self.gil.result((self.gil.0.PyObject_GenericGetDict)(self.address, 0)) };
         dict.map(|dict| dict.0)
+    }
+
+    /// For a function: its code, defaults and keyword defaults. As attributes, they would run audit hooks.
+    pub fn function_parts(self) -> Option<[Option<Self>; 3]> {
+        let api = self.gil.0;
+        let getters = [api.PyFunction_GetCode, api.PyFunction_GetDefaults, api.PyFunction_GetKwDefaults];
+        // SAFETY: it is a function, which keeps all three alive.
+        (!self.has_heap_class() && self.class_name() == "function")
+            .then(|| getters.map(|get| unsafe { self.gil.object(get(self.address)) }))
     }
 
     /// For a dict.

@@ -18,19 +18,10 @@ pub fn for_growth(kind: Kind, suspect: &Suspect, case: &Case) -> String {
     let path = Path::of(holder);
     let name = path.expression().unwrap_or("the holder".into());
     let has_step = |wanted: fn(&Step) -> bool| path.steps.iter().any(wanted);
-    let is_metric = case
-        .process
-        .stacks
-        .innermost_first(suspect.stack)
-        .any(|frame| frame.file.starts_with("torchmetrics/"));
     let block_bytes = suspect.trend.climb.top.bytes / suspect.trend.climb.top.blocks.max(1);
     match kind {
         Kind::Cycle => for_cycle(&path),
-        Kind::RetainedGraph => {
-            format!(
-                "Detach what goes into {name}, with .detach() or .item(), or compute it under torch.no_grad()."
-            )
-        }
+        Kind::RetainedGraph => for_graph(&path),
         _ if suspect.is_concatenated => {
             format!("Reset or truncate {name} now and then, or gather it on the CPU.")
         }
@@ -51,7 +42,7 @@ pub fn for_growth(kind: Kind, suspect: &Suspect, case: &Case) -> String {
                 "The cache of {name} keeps its arguments and results: cache by plain values, or call cache_clear()."
             )
         }
-        _ if is_metric => {
+        _ if holder.traits.in_metric => {
             "Call the metric's reset() after each compute(), as it keeps every update until then.".into()
         }
         _ if path.has_attribute(|name| name == "__defaults__") => {
@@ -69,6 +60,11 @@ pub fn for_growth(kind: Kind, suspect: &Suspect, case: &Case) -> String {
         }
         _ => format!("Put .detach().cpu() or .item() into {name}, or empty it when its tensors have served."),
     }
+}
+
+pub fn for_graph(path: &Path) -> String {
+    let name = path.expression().unwrap_or("the holder".into());
+    format!("Detach what goes into {name}, with .detach() or .item(), or compute it under torch.no_grad().")
 }
 
 pub fn for_cycle(path: &Path) -> String {

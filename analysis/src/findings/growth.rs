@@ -1,11 +1,11 @@
 //! Memory that grows with a loop: `growth`, `retained-graph`, `held-natively`, and a `cycle` that piles up.
 
-use gpuleak_format::{Holder, Role, Root};
+use gpuleak_format::{Device, Holder, MarkKind, Role, Root, Step};
 
 use super::suspects::{self, Group, Keeper, Suspect};
 use super::{Case, Explained, Finding, Kind, MIB, Severity, advice, total};
 use crate::holdings::NO_PATH;
-use crate::loops::Loop;
+use crate::loops::{Loop, Unit};
 use crate::paths::Path;
 use crate::units::{count, size};
 
@@ -52,7 +52,11 @@ fn judge(case: &Case, group: &Group) -> Option<Finding> {
     let mut finding = Finding::new(kind, severity, first.device, bytes, advice).held_by(&holders);
     finding.bytes_per_iteration = Some(slope);
     finding.sites = case.sites(group.iter().map(|suspect| (suspect.stack, suspect.trend.grown_bytes())));
-    finding.evidence.push(format!("It rose in {} of {}.", rises.min(turns), count(turns, "iteration")));
+    finding.evidence.push(format!(
+        "It reached a new high in {} of {}.",
+        rises.min(turns),
+        count(turns, "iteration")
+    ));
     match first.keeper {
         Keeper::Native => {
             finding.holder = Some(format!("{NO_PATH}; {}", advice::native_owner(group, case).0))
@@ -102,32 +106,55 @@ fn steps_in(case: &Case, within: &Loop) -> usize {
     case.steps_in(within.first..within.last + 1)
 }
 
+/// Whether most of what a loop allocates outlives it.
+pub fn only_builds(case: &Case, device: Device, unit: Unit) -> bool {
+    let (loops, trends) = (&case.survey.loops, (0..).zip(&case.survey.trends[&device]));
+    let here =
+        trends.filter(|(stack, _)| loops.unit_of(*stack).is_some_and(|other| other.within == unit.within));
+    let Loop { allocations, turns, .. } = loops.all[unit.within];
+    total(here.map(|(_, trend)| trend.climb.top.blocks)) * 3 >= allocations * 2 - allocations * 2 / turns
+}
+
+/// It comes as each weight gets its first gradient, and the weights are its bound.
+fn is_one_optimizers_state(case: &Case, suspect: &Suspect) -> bool {
+    let is_made_by_one = case
+        .process
+        .stacks
+        .innermost_first(suspect.stack)
+        .any(|frame| frame.file.starts_with("torch/optim/"));
+    let is_state = |step: &Step| matches!(step, Step::Attribute(name) if name == "state");
+    let is_among_many = |holder: &&Holder| {
+        let before = holder.steps.iter().position(is_state).map(|state| &holder.steps[..state]);
+        match (&holder.root, before) {
+            (Root::Local { next_use: None, .. }, None) => false,
+            (Root::Local { .. } | Root::Global { .. }, Some(before)) => {
+                before.iter().any(|step| !matches!(step, Step::Attribute(_)))
+            }
+            _ => true,
+        }
+    };
+    is_made_by_one && !suspect.holders.iter().any(is_among_many)
+}
+
 /// Loops whose very job is to pile things up, and which have an end.
 fn is_by_design(case: &Case, first: &Suspect) -> bool {
     let within = &case.survey.loops.all[first.unit.within];
-    if steps_in(case, within) >= 2 {
-        return false;
-    }
-    let (loops, stacks) = (&case.survey.loops, &case.process.stacks);
-    let survivors = || {
-        let trends = (0..).zip(&case.survey.trends[&first.device]);
-        let here = trends
-            .filter(|(stack, _)| loops.unit_of(*stack).is_some_and(|unit| unit.within == first.unit.within));
-        total(here.map(|(_, trend)| trend.climb.top.blocks))
-    };
-    let only_builds = survivors() * 3 >= within.allocations * 2 - within.allocations * 2 / within.turns;
+    let (stacks, only_builds) = (&case.process.stacks, only_builds(case, first.device, first.unit));
     let work_follows = case.is_long(within.last + 1..case.survey.end + 1)
         || case.steps_in(within.last..case.survey.end + 1) > 0;
-    let is_librarys = stacks.site(first.stack).is_some()
-        && !stacks.has_users_frame_below(within.caller.min(stacks.caller(first.stack)), first.stack);
-    let is_freed = first.trend.at_exit.blocks * 2 < first.trend.climb.top.blocks.max(1);
+    // One call of a library, such as `deepcopy` or `generate`, builds its result. One that trains does not.
+    let mut steps = case.marks.iter().filter(|mark| mark.kind == MarkKind::Step);
+    let is_one_call = stacks.is_librarys_from(within.caller, first.stack)
+        && !first.is_in_graph()
+        && !steps.any(|step| stacks.is_below(within.caller, step.stack));
     // Every step of a recurrence stays until the one backward that follows it.
-    let is_unrolled = first.is_in_graph() && case.steps_in(within.last..case.survey.end + 1) > 0;
-    first.role == Some(Role::Workspace)
-        || is_unrolled
-        || (only_builds && (work_follows || first.role.is_some() || is_librarys))
-        || (is_librarys && (is_freed || first.role.is_some()) && !first.is_in_graph())
-        || stacks.is_in_load(within.caller)
+    let is_unrolled = first.is_in_graph() && case.survey.has_backward(within.last..case.survey.end + 1);
+    let is_setup = first.role == Some(Role::Workspace)
+        || (only_builds && (work_follows || first.role.is_some()))
+        || stacks.is_in_load(within.caller);
+    is_one_call
+        || is_one_optimizers_state(case, first)
+        || (steps_in(case, within) < 2 && (is_setup || is_unrolled))
 }
 
 /// Why it is no leak although it grew to the end of its loop, and what to say instead.
@@ -147,7 +174,7 @@ fn excuse(
     let is_freed = first.trend.at_exit.bytes < first.trend.climb.top.bytes / 2;
     if first.holders.first().is_some_and(|holder| holder.traits.bounded) {
         Some(("Its deque has a maxlen, and was still filling.", "Nothing to change, if the full deque fits."))
-    } else if bytes < MIB && bytes <= blocks * SMALLEST_BLOCK {
+    } else if bytes < MIB / 4 && bytes <= blocks * SMALLEST_BLOCK {
         Some((
             "Each block is as small as a scalar's.",
             "Keep numbers with .item(), not as tensors, if the job runs for millions of steps.",
@@ -165,7 +192,7 @@ fn excuse(
     }
 }
 
-fn predict(case: &Case, within: &Loop, turns: u64, finding: &mut Finding) {
+pub fn predict(case: &Case, within: &Loop, turns: u64, finding: &mut Finding) {
     let has_failed =
         case.marks.iter().any(|mark| mark.request.is_some_and(|request| request.device == finding.device));
     let capacity = case.process.devices.get(&finding.device).map(|info| info.total_bytes);
@@ -173,7 +200,7 @@ fn predict(case: &Case, within: &Loop, turns: u64, finding: &mut Finding) {
     else {
         return;
     };
-    let iterations = capacity.saturating_sub(case.peak(finding.device)) / slope;
+    let iterations = capacity.saturating_sub(case.survey.peaks[&finding.device].peak_with_others) / slope;
     // The first turn is slow, so it is not timed.
     let starts = &case.survey.turns;
     let from = starts.partition_point(|turn| turn.0 <= within.first);

@@ -28,7 +28,7 @@ fn on_device(case: &Case, device: Device, peaks: &Peaks, explained: &Explained) 
     let advice = "Load with map_location=\"cpu\": load_state_dict then copies each tensor into place.";
     let mut finding = Finding::new(
         Kind::PeakShift,
-        Severity::waste_if(bytes >= peaks.peak_live / 5),
+        Severity::waste_if(bytes >= peaks.peak_live / 5 && case.steps_in(0..survey.end + 1) > 0),
         device,
         bytes,
         advice,

@@ -4,8 +4,10 @@ mod advice;
 mod cycles;
 mod deferred;
 mod devices;
+mod graphs;
 mod growth;
 mod load_peak;
+mod native;
 mod out_of_memory;
 mod stale;
 mod suspects;
@@ -13,7 +15,7 @@ mod suspects;
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use gpuleak_format::{Device, Holder, Layer, Mark, MarkKind, Position, StackId};
+use gpuleak_format::{Device, Holder, Layer, Mark, MarkKind, Memory, Position, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
@@ -31,6 +33,7 @@ pub enum Kind {
     Stale,
     Cycle,
     HeldNatively,
+    NativeLeak,
     Fragmentation,
     DeferredFree,
     PeakShift,
@@ -62,6 +65,10 @@ pub struct Finding {
     pub holder: Option<String>,
     /// The type and shape of the holder's largest.
     pub tensor: Option<String>,
+    /// These three for driver allocations: a typical stack, the library that called, and the kind.
+    pub stack: Option<StackId>,
+    pub library: Option<String>,
+    pub memory: Option<Memory>,
     pub evidence: Vec<String>,
     pub advice: String,
 }
@@ -85,6 +92,7 @@ impl Kind {
             Self::Stale => "stale",
             Self::Cycle => "cycle",
             Self::HeldNatively => "held-natively",
+            Self::NativeLeak => "native-leak",
             Self::Fragmentation => "fragmentation",
             Self::DeferredFree => "deferred-free",
             Self::PeakShift => "peak-shift",
@@ -127,6 +135,9 @@ impl Finding {
             sites: Vec::new(),
             holder: None,
             tensor: None,
+            stack: None,
+            library: None,
+            memory: None,
             evidence: Vec::new(),
             advice: advice.into(),
         }
@@ -170,15 +181,15 @@ pub fn findings_of(cases: &[Case]) -> Vec<(usize, Finding)> {
 impl Case<'_> {
     /// All but those that need the other processes.
     pub fn findings(&self) -> Vec<Finding> {
-        if !self.process.sees(Layer::Live) {
-            return Vec::new();
+        let (mut found, mut explained) = (native::find(self), Explained::default());
+        if self.process.sees(Layer::Live) {
+            found.extend(growth::find(self, &mut explained));
+            found.extend(graphs::find(self, &mut explained));
+            found.extend(cycles::find(self, &mut explained));
+            found.extend(stale::find(self, &mut explained));
+            found.extend(load_peak::find(self, &explained));
+            found.extend(deferred::find(self));
         }
-        let mut explained = Explained::default();
-        let mut found = growth::find(self, &mut explained);
-        found.extend(cycles::find(self, &mut explained));
-        found.extend(stale::find(self, &mut explained));
-        found.extend(load_peak::find(self, &explained));
-        found.extend(deferred::find(self));
         let failures = Failure::all(self);
         let of_failures: Vec<_> =
             failures.iter().map(|failure| out_of_memory::judge(self, failure, &found)).collect();
@@ -196,7 +207,7 @@ impl Case<'_> {
                 "no loop of 3 turns or more was found, so growth cannot be judged; trace more iterations",
             ),
             (
-                scans().next().is_none(),
+                scans().next().is_none() && self.process.has_pytorch(),
                 "no holder scan ran, so holders, stale tensors and cycles are unknown; they need gpuleak trace without --no-holders, on CPython 3.10 to 3.15",
             ),
             (
@@ -204,7 +215,7 @@ impl Case<'_> {
                 "every holder scan was cut short, so some holders are unknown; a longer run gives them more time",
             ),
         ];
-        let doubts = doubts.into_iter().filter(|(holds, _)| *holds && self.process.sees(Layer::Live));
+        let doubts = doubts.into_iter().filter(|(holds, _)| *holds && self.process.is_seen());
         doubts.map(|(_, text)| text).collect()
     }
 

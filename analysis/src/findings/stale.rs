@@ -7,6 +7,7 @@ use gpuleak_format::{Block, Device, Holder, NextUse, Position, Root, Step, Unuse
 use rustc_hash::FxHashMap;
 
 use super::{Case, Explained, Finding, Kind, MIB, Severity, advice, total};
+use crate::Failure;
 use crate::paths::Path;
 use crate::sighting::{Hold, Seen, Sighting};
 use crate::units::count;
@@ -27,6 +28,10 @@ fn next_use(holder: &Holder) -> Option<NextUse> {
     }
 }
 
+fn has_attribute(holder: &Holder) -> bool {
+    holder.steps.iter().any(|step| matches!(step, Step::Attribute(_)))
+}
+
 fn idle_holder<'a>(case: &Case, sighting: &'a Sighting, seen: &Seen) -> Option<&'a Holder> {
     let Hold::Path(holder) = sighting.hold(seen) else { return None };
     let is_loaded = case.process.stacks.is_in_load(seen.block.stack);
@@ -34,7 +39,13 @@ fn idle_holder<'a>(case: &Case, sighting: &'a Sighting, seen: &Seen) -> Option<&
         // The batch of the turn before is no fault.
         Some(Unused::DeadVariable) => is_loaded || next_use(holder) == Some(NextUse::Never),
         Some(_) => true,
-        None => is_loaded && holder.traits.repeats_state && !matches!(holder.root, Root::Cycle { .. }),
+        None => {
+            is_loaded
+                && holder.traits.repeats_state
+                && (next_use(holder).is_some()
+                    || has_attribute(holder)
+                        && matches!(holder.root, Root::Local { .. } | Root::Global { .. }))
+        }
     };
     is_idle.then_some(holder)
 }
@@ -55,6 +66,12 @@ fn idle_span(case: &Case, from: usize, block: &Block) -> Range<Position> {
 
 pub fn find(case: &Case, explained: &mut Explained) -> Vec<Finding> {
     let mut causes: FxHashMap<_, Vec<Idle>> = FxHashMap::default();
+    let failures = Failure::all(case);
+    let is_fatal = |sighting: &Sighting| {
+        failures.iter().any(|failure| {
+            failure.is_fatal && failure.sighting.is_some_and(|own| std::ptr::eq(own, sighting))
+        })
+    };
     let mut known = rustc_hash::FxHashSet::default();
     for (index, sighting) in case.survey.sightings.iter().enumerate() {
         for seen in
@@ -66,7 +83,12 @@ pub fn find(case: &Case, explained: &mut Explained) -> Vec<Finding> {
                 continue;
             };
             let (block, span) = (seen.block, idle_span(case, index, &seen.block));
-            if case.is_long(span.clone()) && !case.survey.is_in_private_pool(block.address) {
+            let took_room = is_fatal(sighting)
+                && holder.traits.unused.is_some_and(|reason| {
+                    reason != Unused::DeadVariable || case.process.stacks.is_in_load(block.stack)
+                });
+            let span = if took_room { span.start..span.end.max(span.start + 1) } else { span };
+            if (case.is_long(span.clone()) || took_room) && !case.survey.is_in_private_pool(block.address) {
                 known.insert(block.born);
                 let is_loaded = case.process.stacks.is_in_load(block.stack);
                 let beside_cuda_graph =
@@ -122,11 +144,14 @@ fn judge(case: &Case, device: Device, reason: Option<Unused>, idle: &[Idle]) -> 
         }
         .into(),
     );
-    let stay = match case.steps_in(largest.span.clone()) as u64 {
-        steps @ 2.. => count(steps, "optimizer step"),
-        _ => count(case.survey.turns_in(largest.span.clone()) as u64, "iteration"),
-    };
-    finding.evidence.push(format!("It stayed so for at least {stay}."));
+    finding.evidence.push(
+        match (case.steps_in(largest.span.clone()) as u64, case.survey.turns_in(largest.span.clone()) as u64)
+        {
+            (steps @ 2.., _) => format!("It stayed so for at least {}.", count(steps, "optimizer step")),
+            (_, turns @ 3..) => format!("It stayed so for at least {}.", count(turns, "iteration")),
+            _ => "It was still there when memory ran out.".into(),
+        },
+    );
     finding.evidence.extend(doubt.map(Into::into));
     Some(finding)
 }
@@ -139,15 +164,14 @@ fn doubt(case: &Case, device: Device, reason: Option<Unused>, largest: &Idle) ->
         case.survey.loops.unit_of(largest.block.stack).is_some() && holder.traits.role.is_none();
     let follows_training = case.steps_in(0..span.start + 1) > 0 && case.steps_in(span.clone()) == 0;
     let sets_peak = case.survey.peaks.get(&device).is_some_and(|peaks| peaks.peak >= span.start);
-    let is_attribute = holder.steps.iter().any(|step| matches!(step, Step::Attribute(_)));
     if is_variable && largest.beside_cuda_graph && !largest.is_loaded {
         Some("A CUDA graph may still read it, which no line would show.")
-    } else if reason.is_none() && !is_attribute && next_use(holder) != Some(NextUse::AfterLoop) {
+    } else if reason.is_none() && !has_attribute(holder) && next_use(holder) != Some(NextUse::AfterLoop) {
         Some("The running code can still read its holder, so it may be in use.")
     } else if follows_training && (!sets_peak || is_variable && !largest.is_loaded) {
         Some("It is left from the training before, which needed it.")
     } else if is_variable && !largest.is_loaded && is_leftover {
-        Some("It is what the last turn of a loop left behind.")
+        Some("It is what an earlier loop left behind.")
     } else if is_variable && !largest.is_loaded && matches!(holder.root, Root::Global { .. }) {
         Some("It is a global, which code elsewhere may still read.")
     } else {

@@ -12,7 +12,7 @@ use crate::paths::Path;
 use crate::sighting::{Hold, Seen, Sighting};
 use crate::trend::Trend;
 
-const FEWEST_RISES: u64 = 3;
+const FEWEST_SWELLS: u64 = 4;
 
 pub struct Suspect<'a> {
     pub device: Device,
@@ -67,6 +67,7 @@ fn has_same_cause(case: &Case, group: &Group, other: &Suspect) -> bool {
                 ([owner @ .., Step::Attribute(_), _], [same @ .., Step::Attribute(_), _]) => {
                     owner == same
                         && (site(first) == site(other)
+                            || first.holders.iter().any(|holder| holder.traits.in_metric)
                             || other.trend.grown_bytes() < first.trend.grown_bytes() / 10)
                 }
                 // A list of outputs, and the graphs that hang from them.
@@ -97,13 +98,16 @@ fn concatenates_onto_itself(source: &str) -> bool {
 impl<'a> Suspect<'a> {
     fn of(case: &Case<'a>, device: Device, stack: StackId, trend: &'a Trend) -> Option<Self> {
         let (top, earlier, stacks) = (trend.climb.top, trend.earlier_top, &case.process.stacks);
-        let accumulates = trend.rises() >= FEWEST_RISES && top.blocks >= 2 * earlier.blocks;
+        let accumulates = trend.accumulates();
         // Batches that get longer look the same in the events, so this takes the line's word for it.
         let is_concatenated = !accumulates
-            && trend.climb.swells > FEWEST_RISES
+            && trend.climb.swells >= FEWEST_SWELLS
             && top.bytes / 2 >= earlier.bytes
             && stacks.innermost_first(stack).next()?.source.as_deref().is_some_and(concatenates_onto_itself);
-        let grows = (accumulates || is_concatenated) && trend.is_still_climbing();
+        let grows = (accumulates || is_concatenated)
+            && trend.is_still_climbing()
+            && trend.driver.is_none()
+            && !case.survey.loops.has_gone_quiet(stack, trend.climb.swells);
         (grows && !case.survey.is_in_private_pool(trend.last_address)).then_some(Self {
             device,
             stack,
@@ -155,16 +159,32 @@ impl<'a> Suspect<'a> {
         Some(Testimony { keeper, holders, bytes: bytes(&held), role: sighting.role(held[0].0), sighting })
     }
 
-    /// Of the scans that saw enough, the one with the shortest path.
-    fn believe(&mut self, testimonies: Vec<Testimony<'a>>) {
+    /// What most of the scans that saw enough say, or of equals, the shortest path.
+    fn believe(&mut self, mut testimonies: Vec<Testimony<'a>>) {
+        // At the exit, what held it while the job ran may have become garbage.
+        if testimonies.iter().any(|testimony| !testimony.sighting.scan.is_final) {
+            let is_late_garbage = |testimony: &Testimony| {
+                matches!(testimony.keeper, Keeper::Container(Path { root: Root::Cycle { .. }, .. }))
+                    && testimony.sighting.scan.is_final
+            };
+            testimonies.retain(|testimony| !is_late_garbage(testimony));
+        }
         let most = testimonies.iter().map(|testimony| testimony.bytes).max().unwrap_or(0);
         self.in_autocast = testimonies.iter().any(|testimony| testimony.sighting.scan.in_autocast);
         let length = |testimony: &Testimony| match &testimony.keeper {
             Keeper::Container(path) if !matches!(path.root, Root::Hidden(_)) => path.steps.len(),
             _ => usize::MAX,
         };
-        let credible = testimonies.into_iter().rev().filter(|testimony| testimony.bytes >= most / 4);
-        if let Some(best) = credible.min_by_key(length) {
+        testimonies.retain(|testimony| testimony.bytes >= most / 2);
+        let keepers: Vec<_> =
+            testimonies.iter().map(|testimony| (testimony.keeper.clone(), testimony.bytes)).collect();
+        let rank = |testimony: &Testimony| {
+            let support = total(
+                keepers.iter().filter(|(keeper, _)| *keeper == testimony.keeper).map(|(_, bytes)| *bytes),
+            );
+            (length(testimony) == usize::MAX, Reverse(support), length(testimony))
+        };
+        if let Some(best) = testimonies.into_iter().rev().min_by_key(rank) {
             (self.keeper, self.holders, self.role) = (best.keeper, best.holders, best.role);
         }
     }

@@ -105,8 +105,8 @@ impl Loops {
             // To someone who calls `generate` in a loop, an iteration is a call and not a token.
             while let Some(inner) = loops.own_units[stack].map(|unit| loops.all[unit.within])
                 && inner.outer.is_some()
-                && !stacks.has_users_frame_below(inner.caller, stack as StackId)
-                && stacks.has_users_frame_below(NO_STACK, inner.caller)
+                && stacks.is_librarys_from(inner.caller, stack as StackId)
+                && !stacks.is_librarys_from(NO_STACK, inner.caller)
             {
                 loops.own_units[stack] = inner.outer;
             }
@@ -120,6 +120,20 @@ impl Loops {
 
     pub fn allocations(&self) -> u64 {
         self.parts.subtree[0].allocations
+    }
+
+    /// Whether its loop went on for much longer than the pauses between its `rises`, without it.
+    pub fn has_gone_quiet(&self, stack: StackId, rises: u64) -> bool {
+        self.unit_of(stack).is_some_and(|unit| {
+            let (within, own) = (&self.all[unit.within], &self.parts.own[stack as usize]);
+            let pause =
+                own.span() / rises.saturating_sub(1).max(1) + (within.last - within.first) / within.turns;
+            within.last.saturating_sub(own.last) > 2 * pause
+        })
+    }
+
+    pub fn last_allocation(&self) -> Position {
+        self.parts.subtree[0].last
     }
 
     fn assign(&mut self, part: &Part, unit: Option<Unit>) {

@@ -4,7 +4,7 @@
 //! they have a column of their own, where they cannot break those runs.
 
 use super::varint::{put, put_step, take, take_step};
-use crate::{Change, Event};
+use crate::{Change, Event, Memory};
 
 const ALLOC: u64 = 0;
 const FREE: u64 = 1;
@@ -12,6 +12,9 @@ const RESERVED: u64 = 2;
 const LIVE: u64 = 3;
 const DRIVER_ALLOC: u64 = 4;
 const DRIVER_FREE: u64 = 5;
+const FREED_WITH_CONTEXT: u64 = 6;
+/// Plus the number of any kind of memory but the first.
+const OTHER_DRIVER_ALLOC: u64 = 16;
 const KIND_BITS: u32 = 5;
 
 #[derive(Default)]
@@ -31,10 +34,14 @@ impl Encoder {
             Change::Free { address } => (FREE, Some(address), None, None),
             Change::Reserved { bytes } => (RESERVED, None, Some(bytes), None),
             Change::Live { bytes } => (LIVE, None, Some(bytes), None),
-            Change::DriverAlloc { address, size, stack } => {
-                (DRIVER_ALLOC, Some(address), Some(size), Some(stack))
+            Change::DriverAlloc { address, size, stack, memory } => {
+                let kind =
+                    if memory == Memory::Device { DRIVER_ALLOC } else { OTHER_DRIVER_ALLOC + memory as u64 };
+                (kind, Some(address), Some(size), Some(stack))
             }
-            Change::DriverFree { address } => (DRIVER_FREE, Some(address), None, None),
+            Change::DriverFree { address, with_context } => {
+                (if with_context { FREED_WITH_CONTEXT } else { DRIVER_FREE }, Some(address), None, None)
+            }
         };
         put(&mut self.changes, kind | u64::from(event.device) << KIND_BITS);
         if let Some(address) = address {
@@ -66,18 +73,24 @@ pub fn decode(mut content: &[u8], count: u64, visit: &mut impl FnMut(&Event)) ->
     for _ in 0..count {
         let head = take(bytes)?;
         let change = match head & ((1 << KIND_BITS) - 1) {
-            kind @ (ALLOC | DRIVER_ALLOC) => {
+            kind @ (ALLOC | DRIVER_ALLOC | OTHER_DRIVER_ALLOC..) => {
                 let (address, size) = (take_step(bytes, previous)?, take(bytes)?);
                 let stack = take(bytes)?.try_into().ok()?;
                 match kind {
                     ALLOC => Change::Alloc { address, size, stack },
-                    _ => Change::DriverAlloc { address, size, stack },
+                    _ => {
+                        let memory = *Memory::ALL.get(kind.saturating_sub(OTHER_DRIVER_ALLOC) as usize)?;
+                        Change::DriverAlloc { address, size, stack, memory }
+                    }
                 }
             }
             FREE => Change::Free { address: take_step(bytes, previous)? },
             RESERVED => Change::Reserved { bytes: take(bytes)? },
             LIVE => Change::Live { bytes: take(bytes)? },
-            DRIVER_FREE => Change::DriverFree { address: take_step(bytes, previous)? },
+            kind @ (DRIVER_FREE | FREED_WITH_CONTEXT) => Change::DriverFree {
+                address: take_step(bytes, previous)?,
+                with_context: kind == FREED_WITH_CONTEXT,
+            },
             _ => return None,
         };
         time_us = time_us.wrapping_add(take(&mut times)?);

@@ -1,7 +1,7 @@
 //! The content of a keyframe chunk.
 
 use super::varint::{put, put_step, take, take_step};
-use crate::{Block, DeviceKeyframe, Keyframe, Position, Totals};
+use crate::{Block, DeviceKeyframe, Keyframe, Memory, Position, Totals};
 
 pub fn encode(keyframe: &Keyframe) -> Vec<u8> {
     let mut out = Vec::new();
@@ -25,7 +25,7 @@ fn put_blocks(out: &mut Vec<u8>, blocks: &[Block]) {
     for block in blocks {
         put_step(out, &mut address, block.address);
         put(out, block.size);
-        put(out, block.stack.into());
+        put(out, u64::from(block.stack) | (block.memory as u64) << 32);
         put_step(out, &mut born, block.born);
         put_step(out, &mut born_us, block.born_us);
     }
@@ -57,10 +57,12 @@ fn take_blocks(bytes: &mut &[u8]) -> Option<Vec<Block>> {
     let (mut address, mut born, mut born_us) = (0, 0, 0);
     (0..take(bytes)?)
         .map(|_| {
+            let (address, size, origin) = (take_step(bytes, &mut address)?, take(bytes)?, take(bytes)?);
             Some(Block {
-                address: take_step(bytes, &mut address)?,
-                size: take(bytes)?,
-                stack: take(bytes)?.try_into().ok()?,
+                address,
+                size,
+                stack: origin as u32,
+                memory: *Memory::ALL.get((origin >> 32) as usize)?,
                 born: take_step(bytes, &mut born)?,
                 born_us: take_step(bytes, &mut born_us)?,
             })

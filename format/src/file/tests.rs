@@ -12,8 +12,8 @@ fn any_event() -> impl Strategy<Value = Event> {
             1 => Change::Free { address },
             2 => Change::Reserved { bytes: size },
             3 => Change::Live { bytes: size },
-            4 => Change::DriverAlloc { address, size, stack },
-            _ => Change::DriverFree { address },
+            4 => Change::DriverAlloc { address, size, stack, memory: crate::Memory::ALL[stack as usize % 9] },
+            _ => Change::DriverFree { address, with_context: size % 2 == 0 },
         };
         Event { time_us, device, change }
     })

@@ -1,6 +1,9 @@
 /* Driver functions that need no state. */
 #include "driver.h"
 
+/* NVIDIA's own libraries, such as the real CUPTI, reach the driver through private tables. */
+REVIEWED(cuGetExportTable, CUDA_ERROR_NOT_SUPPORTED)
+
 /* No kernel runs, so there is nothing to configure or to wait for. */
 REVIEWED(cuFuncSetAttribute, check_initialized())
 REVIEWED(cuFuncSetCacheConfig, check_initialized())

@@ -23,6 +23,7 @@ class Bootstrap:
         self.marker: Marker | None = None
         self.watcher = ImportWatcher()
         self.watcher.after("torch", self.on_torch)
+        self.watcher.after("jax._src.profiler", self.on_jax_profiler)
         for package in FABRIC_PACKAGES:
             self.watcher.after(f"{package}.fabric", self.on_lightning)
         for package in TRAINER_PACKAGES:
@@ -46,6 +47,19 @@ class Bootstrap:
     def on_lightning(self, module: ModuleType) -> None:
         if self.marker:
             self.hook_lightning(module)
+
+    def on_jax_profiler(self, profiler: ModuleType) -> None:
+        """CUPTI takes one subscriber, and XLA gives up if it finds it taken."""
+        try:
+            from .agent import Agent
+            from .wrapping import wrap
+
+            agent = Agent()
+            for name in ("start_trace", "start_server"):
+                wrap(profiler, name, lambda _: agent.release_cupti())
+        except (ImportError, OSError, AttributeError) as error:
+            if came_from_signal_handler(error):
+                raise
 
     def on_exit(self) -> None:
         if self.marker:

@@ -20,7 +20,8 @@ class Agent:
         self.torch_imported: Callable[[type], bool] = function(
             "torch_imported", ctypes.c_bool, ctypes.py_object
         )
-        self.cuda_started: Callable[[], None] = function("cuda_started")
+        self.cuda_started: Callable[[bool], None] = function("cuda_started", None, ctypes.c_bool)
+        self.poll_pools: Callable[[], None] = function("poll_pools")
         self.offset: Callable[[], int] = function("offset", ctypes.c_uint64)
         self.used_devices: Callable[[], int] = function("used_devices", ctypes.c_uint64)
         self.release_cupti: Callable[[], None] = function("release_cupti")

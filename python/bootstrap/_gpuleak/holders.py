@@ -19,6 +19,15 @@ ENABLED = "GPULEAK_NO_HOLDERS" not in os.environ
 exit_entries: list[tuple[object, ...]] = []
 
 
+def obstacle() -> str | None:
+    """Why a scan could harm this job."""
+    if sys.version_info[:3] == (3, 11, 0):
+        return "CPython 3.11.0 frees a frame's variables while it still lists the frame; use 3.11.1 or later"
+    if os.environ.get("TORCH_SHOW_CPP_STACKTRACES") == "1":
+        return "PyTorch would symbolise each error that a scan meets; unset TORCH_SHOW_CPP_STACKTRACES"
+    return None
+
+
 def kit(torch: types.ModuleType, send_segments: Callable[[], object]) -> dict[str, object]:
     """agent/src/holders reads these by name, and does without those that this PyTorch lacks."""
     core = torch._C
@@ -37,7 +46,7 @@ def kit(torch: types.ModuleType, send_segments: Callable[[], object]) -> dict[st
         "Deque": collections.deque,
         "no_torch_function": core.DisableTorchFunction(),
         "no_dispatch": core._disabled_torch_dispatch_impl,
-        "storage_address": getattr(core, "_data_address", None),
+        "address_of_tensor": getattr(core, "_data_address", None),
         "is_autocast_enabled": torch.is_autocast_enabled,
         "dtypes": {str(kind)[6:]: kind for kind in vars(torch).values() if type(kind) is torch.dtype},
         "not_users": [os.path.dirname(module.__file__ or "") + os.sep for module in (os, torch)],

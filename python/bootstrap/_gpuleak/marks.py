@@ -67,13 +67,17 @@ class Marker:
 
     def on_cuda_start(self) -> None:
         self.backend = allocator.backend(self.torch)
-        self.agent.cuda_started()
+        self.agent.cuda_started(self.backend == "cudaMallocAsync")
         self.agent.state("allocator", {"backend": self.backend, "settings": allocator.settings()})
         self.describe()
         if self.backend == "native":
             self.torch._C._cuda_attach_out_of_memory_observer(self.safely(self.on_out_of_memory))
+        if self.backend in ("native", "cudaMallocAsync"):
             kit = holders.kit(self.torch, self.safely(self.send_segments, None))
-            self.agent.start_looking(kit, holders.ENABLED)
+            obstacle = holders.ENABLED and holders.obstacle()
+            self.agent.start_looking(kit, holders.ENABLED and not obstacle)
+            if obstacle:
+                self.agent.state("notice", f"holders are unknown: {obstacle}")
 
     def describe(self) -> None:
         packages, rank = described = identity.packages(), identity.rank(self.torch)
@@ -98,6 +102,7 @@ class Marker:
             self.describe()
         if kind != "step":
             self.send_segments(kind)
+        self.agent.poll_pools()
         since = self.agent.offset()
         self.agent.send(
             {"mark": {"kind": kind, "since": since, "counters": self.counters()}}, with_stack=True

@@ -109,7 +109,8 @@ def set_handled(kind: type, error: BaseException, traceback: TracebackType | Non
 
 def never_compile(function: Callable[..., object], callees: bool = True) -> None:
     """Keeps `torch.compile` from taking a function that it meets between graphs for the job's own."""
-    frames = getattr(getattr(sys.modules["torch"]._C, "_dynamo", None), "eval_frame", None)
+    core = getattr(sys.modules.get("torch"), "_C", None)
+    frames = getattr(getattr(core, "_dynamo", None), "eval_frame", None)
     if frames is None:
         return
     if hasattr(frames, "set_code_exec_strategy"):

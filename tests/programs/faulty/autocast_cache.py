@@ -10,7 +10,7 @@ from twin import FIXED, reading
 
 
 def score(model):
-    batch = torch.randn(2048, 1024, device="cuda", requires_grad=True)
+    batch = torch.randn(2048, 1024, device="cuda", requires_grad=True)  # site
     with torch.no_grad():
         return model(batch).mean().item()  # site
 

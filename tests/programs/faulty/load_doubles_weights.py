@@ -16,7 +16,11 @@ def restore(model, path):
 model = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(4)))
 torch.save(model.state_dict(), "model.pt")
 restore(model.cuda(), "model.pt")
-with torch.no_grad():
-    for _ in range(25):
-        model(torch.randn(16, 2048, device="cuda")).sum().item()
-        reading(torch.cuda.max_memory_allocated())
+head = nn.Linear(2048, 4).cuda()
+optimizer = torch.optim.SGD(head.parameters(), lr=0.1)
+for _ in range(25):
+    with torch.no_grad():
+        features = model(torch.randn(16, 2048, device="cuda"))
+    head(features).sum().backward()
+    optimizer.step()
+reading(torch.cuda.max_memory_allocated())

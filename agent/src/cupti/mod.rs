@@ -1,0 +1,204 @@
+//! The driver layer: CUPTI's callbacks for the calls that change memory.
+#![allow(unsafe_code)]
+
+mod calls;
+mod captures;
+pub mod pools;
+#[cfg(test)]
+mod tests;
+mod watcher;
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use calls::{CALLS, Call, Effect, Parameters, Shape};
+use gpuleak_format::wire::{Action, DriverCall, NO_KEY, Record};
+use gpuleak_format::{Device, Fact, Layer, Memory};
+
+use crate::channel::{Channel, guarded, now_ns};
+use crate::got::Image;
+use crate::holders::alarm;
+use crate::symbols::Library;
+use crate::{allocator, devices, exit, mixed_stacks};
+
+const DRIVER_DOMAIN: u32 = 1;
+/// A domain and an id.
+const CONTEXT_ENDING: (u32, u32) = (3, 2);
+const FATAL_ERROR: (u32, u32) = (6, 1);
+/// Calls with later ids came with CUDA 11 or after, so an old CUPTI may not know them.
+const LAST_REQUIRED_ID: u32 = 379;
+const AT_ENTRY: u32 = 0;
+const SLOT_TAKEN: c_int = 39;
+pub const LEFT_TO_PROFILER: &str =
+    "gpuleak left CUPTI to the job's profiler; trace without the profiler to see it";
+const FAILED_LATER: &str =
+    "CUPTI failed and turned itself off; set GPULEAK_CUPTI to a libcupti.so that fits the driver";
+
+/// `CUpti_CallbackData`.
+#[repr(C)]
+struct CallData {
+    site: u32,
+    function_name: *const c_char,
+    parameters: *const u64,
+    result: *const c_int,
+    symbol_name: *const c_char,
+    context: *mut c_void,
+    context_uid: u32,
+    /// The subscriber's own word, kept from entry to exit.
+    scratch: *mut u64,
+    correlation_id: u32,
+}
+
+type Callback = unsafe extern "C" fn(usize, u32, u32, *const c_void);
+
+struct Api {
+    subscribe: extern "C" fn(&mut usize, Callback, usize) -> c_int,
+    unsubscribe: extern "C" fn(usize) -> c_int,
+    enable: extern "C" fn(u32, usize, u32, u32) -> c_int,
+    device_of: unsafe extern "C" fn(*mut c_void, &mut u32) -> c_int,
+}
+
+static API: OnceLock<Api> = OnceLock::new();
+static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
+static RELEASED: AtomicBool = AtomicBool::new(false);
+/// PyTorch's allocator is `cudaMallocAsync`, so a device's pool hands out its blocks.
+pub static POOLS_MAKE_BLOCKS: AtomicBool = AtomicBool::new(false);
+
+fn load() -> Option<Api> {
+    let library =
+        match std::env::var_os("GPULEAK_CUPTI") {
+            Some(path) => Library::load(&CString::new(path.into_vec()).ok()?),
+            // SAFETY: the library is pinned straight away.
+            None => unsafe { Image::find("libcupti") }.and_then(|image| Library::loaded(image.path)).or_else(
+                || [c"libcupti.so.13", c"libcupti.so.12", c"libcupti.so"].into_iter().find_map(Library::load),
+            ),
+        }?;
+    // SAFETY: `Api` has the signatures of cupti_callbacks.h and cupti_activity.h.
+    unsafe {
+        Some(Api {
+            subscribe: library.function(c"cuptiSubscribe")?,
+            unsubscribe: library.function(c"cuptiUnsubscribe")?,
+            enable: library.function(c"cuptiEnableCallback")?,
+            device_of: library.function(c"cuptiGetDeviceId")?,
+        })
+    }
+}
+
+/// Starts the callbacks, or says why it cannot.
+pub fn subscribe() -> Result<(), String> {
+    if RELEASED.load(SeqCst) {
+        return Err(LEFT_TO_PROFILER.into());
+    }
+    let api = load().ok_or("CUPTI was not found; set GPULEAK_CUPTI to the path of libcupti.so")?;
+    let api = API.get_or_init(|| api);
+    let mut subscriber = 0;
+    match (api.subscribe)(&mut subscriber, on_call, 0) {
+        0 => SUBSCRIBER.store(subscriber, SeqCst),
+        SLOT_TAKEN => return Err("another profiler or a debugger holds CUPTI; run the job without it".into()),
+        error => return Err(failure("cuptiSubscribe", error)),
+    }
+    for call in CALLS {
+        let error = (api.enable)(1, subscriber, DRIVER_DOMAIN, call.id);
+        if error != 0 && call.id <= LAST_REQUIRED_ID {
+            release();
+            return Err(failure("cuptiEnableCallback", error));
+        }
+    }
+    for (domain, id) in [CONTEXT_ENDING, FATAL_ERROR] {
+        (api.enable)(1, subscriber, domain, id);
+    }
+    watcher::start();
+    Ok(())
+}
+
+fn failure(function: &str, error: c_int) -> String {
+    format!(
+        "{function} failed with error {error}; check that NVIDIA's driver is installed, and set GPULEAK_CUPTI to a \
+         libcupti.so that is no newer than it"
+    )
+}
+
+/// Frees CUPTI's one subscriber slot for good, and says whether the agent held it.
+pub fn release() -> bool {
+    RELEASED.store(true, SeqCst);
+    let subscriber = SUBSCRIBER.swap(0, SeqCst);
+    subscriber != 0 && API.get().is_some_and(|api| (api.unsubscribe)(subscriber) == 0)
+}
+
+unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const c_void) {
+    guarded(|| {
+        let channel = Channel::current()?;
+        // SAFETY: each domain has its type of data, which lasts for the callback. A resource's starts with
+        // its context.
+        unsafe {
+            match (domain, id) {
+                (DRIVER_DOMAIN, _) => on_driver_call(
+                    channel,
+                    CALLS.iter().find(|call| call.id == id)?,
+                    data.cast::<CallData>().as_ref()?,
+                )?,
+                CONTEXT_ENDING => channel.send(&Record::Driver(DriverCall {
+                    time_ns: now_ns(),
+                    context: *data.cast::<u64>().as_ref()?,
+                    ..DriverCall::of(Action::EndContext)
+                })),
+                FATAL_ERROR => {
+                    SUBSCRIBER.store(0, SeqCst);
+                    channel.state(Fact::Sight { layer: Layer::Driver, blind: Some(FAILED_LATER.into()) });
+                }
+                _ => {}
+            }
+        }
+        Some(())
+    });
+}
+
+/// # Safety
+/// `data` is what CUPTI passed for `call`.
+unsafe fn on_driver_call(channel: Channel, call: &Call, data: &CallData) -> Option<()> {
+    // SAFETY: the caller promises it. `result` is set at exit.
+    let (effect, entered_at, device) = unsafe {
+        let (parameters, scratch) = (Parameters::at(data.parameters)?, data.scratch.as_mut()?);
+        if data.site == AT_ENTRY {
+            *scratch = channel.offset();
+            parameters.before(call.shape);
+            return None;
+        }
+        let mut device = 0;
+        let device = (!data.context.is_null() && (API.get()?.device_of)(data.context, &mut device) == 0)
+            .then_some(device);
+        (parameters.after(call.shape, *data.result.as_ref()?, device)?, *scratch, device)
+    };
+    let Effect { action, address, size, handle, .. } = effect;
+    let device = Device::try_from(effect.device.or(device).unwrap_or(0)).ok()?;
+    let is_block = POOLS_MAKE_BLOCKS.load(Relaxed) && matches!(call.shape, Shape::Async | Shape::FreeAsync);
+    let stack = match action {
+        _ if !action.has_stack() => NO_KEY,
+        _ if is_block => allocator::stack_of_block(channel),
+        _ => mixed_stacks::current(channel, Some((call.id, call.name))),
+    };
+    exit::before_event(channel);
+    let context = data.context as u64;
+    channel.send(&Record::Driver(DriverCall {
+        time_ns: now_ns(),
+        device,
+        action,
+        address,
+        size,
+        handle,
+        context,
+        entered_at,
+        stack,
+    }));
+    if action.has_stack() {
+        devices::note_use(device);
+        watcher::wake();
+    }
+    if is_block && action != Action::Refused(Memory::StreamOrdered) {
+        alarm::count(device, if action == Action::Free { -1 } else { 1 }, 0, 0);
+    }
+    Some(())
+}

@@ -1,0 +1,45 @@
+//! A thread for the questions that a callback may not ask the driver. It sleeps until there are any.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use super::pools;
+use crate::channel::{Channel, guarded};
+use crate::{devices, exit, threads};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+static WATCHER: OnceLock<Thread> = OnceLock::new();
+static WOKEN: AtomicBool = AtomicBool::new(false);
+
+pub fn start() {
+    if let Some(thread) = threads::spawn(watch) {
+        let _ = WATCHER.set(thread);
+    }
+}
+
+/// The process has used the driver's memory.
+pub fn wake() -> Option<()> {
+    if !WOKEN.swap(true, Relaxed) {
+        exit::stop_polling_first();
+    }
+    WATCHER.get().map(Thread::unpark)
+}
+
+fn watch() {
+    while !WOKEN.load(Relaxed) {
+        thread::park();
+    }
+    guarded(|| {
+        Channel::current().map(|channel| pools::while_driver_lasts(|| _ = devices::describe(channel)))
+    });
+    while !pools::are_in_use() {
+        thread::park();
+    }
+    while guarded(|| Channel::current().map(pools::poll)).is_some() {
+        thread::sleep(POLL_INTERVAL);
+    }
+}

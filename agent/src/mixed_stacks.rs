@@ -1,0 +1,80 @@
+//! One stack of native and Python frames, in the order of their calls.
+
+use gpuleak_format::UNWINDING_STOPPED;
+use gpuleak_format::wire::{Key, NO_KEY, Record};
+
+use crate::channel::Channel;
+use crate::native::{self, Libraries, Loaded, NativeFrame};
+use crate::python::{self, Frames};
+use crate::stacks::{self, MAX_DEPTH, STACK_SEED, stir};
+
+const STOPPED: (Key, &str) = (4, UNWINDING_STOPPED);
+
+/// This thread's stack. A driver call's name stands in for the driver's own frames.
+#[inline]
+pub fn current(channel: Channel, driver_call: Option<(u32, &'static str)>) -> Key {
+    let caller = stacks::of_backward_caller(channel);
+    let name = |natives: &[NativeFrame], libraries: &Libraries| {
+        let seed =
+            stir(stir(caller ^ STACK_SEED, libraries.generation), driver_call.map_or(0, |(id, _)| id.into()));
+        let seed = natives.iter().fold(seed, |hash, frame| stir(hash, frame.address as u64));
+        let define =
+            |frames: Option<Frames>| define(channel, caller, driver_call, natives, libraries, frames);
+        let with_python = python::with_frames(|frames| {
+            stacks::remembered(frames.fingerprint(seed), || define(Some(frames)))
+        });
+        with_python.unwrap_or_else(|| stacks::remembered(seed, || define(None)))
+    };
+    native::with_frames(name).unwrap_or_else(|| stacks::current(channel))
+}
+
+#[cold]
+fn define(
+    channel: Channel,
+    caller: Key,
+    driver_call: Option<(u32, &'static str)>,
+    natives: &[NativeFrame],
+    libraries: &Libraries,
+    frames: Option<Frames>,
+) -> Option<Key> {
+    let mut keys = Vec::new();
+    if let Some((id, name)) = driver_call {
+        let key = stir(STACK_SEED, id.into());
+        keys.push(stacks::send_once(channel, key, || Record::DriverFrame { key, name: name.into() })?);
+    }
+    let mut frames = frames.into_iter().flat_map(Frames::anchored).take(MAX_DEPTH).peekable();
+    let has_python = frames.peek().is_some();
+    for native in natives {
+        // The interpreter keeps something on the C stack for each of its calls, which shows where they stand.
+        while let Some((frame, _)) = frames.next_if(|(_, anchor)| *anchor < native.stack_pointer) {
+            keys.push(stacks::define_frame(channel, frame)?);
+        }
+        match libraries.at(native.address) {
+            // Beyond the outermost Python frame there is only the interpreter's start.
+            _ if native.address == native::STOPPED && has_python && frames.peek().is_none() => {}
+            _ if native.address == native::STOPPED => keys.push(stacks::remark(channel, STOPPED)?),
+            Some(library) if library.is_hidden => {}
+            library => keys.push(define_native(channel, library, native.address)?),
+        }
+    }
+    for (frame, _) in frames {
+        keys.push(stacks::define_frame(channel, frame)?);
+    }
+    let key = keys.iter().fold(caller ^ STACK_SEED, |hash, key| stir(hash, *key));
+    stacks::send_once(channel, key, || Record::Stack { key, caller, frames: &keys })
+}
+
+/// Code outside any library, such as a JIT's, has no name.
+fn define_native(channel: Channel, library: Option<&Loaded>, address: usize) -> Option<Key> {
+    let offset = library.map_or(0, |library| address - library.base) as u64;
+    let library = match library {
+        Some(library) => stacks::send_once(channel, library.key, || Record::Library {
+            key: library.key,
+            path: library.path().into(),
+            build_id: library.build_id.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into(),
+        })?,
+        None => NO_KEY,
+    };
+    let key = stir(stir(STACK_SEED, library), offset);
+    stacks::send_once(channel, key, || Record::NativeFrame { key, library, offset })
+}

@@ -1,0 +1,58 @@
+//! Finds the files that describe a library, and refuses one from another build.
+
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use addr2line::Loader;
+use object::{Object, ReadCache};
+
+use super::Library;
+
+const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+
+struct Header {
+    build_id: String,
+    /// The name and checksum of its split debug file.
+    link: Option<(PathBuf, u32)>,
+}
+
+fn header(path: &Path) -> Option<Header> {
+    let data = ReadCache::new(path.is_file().then(|| File::open(path).ok())??);
+    let file = object::File::parse(&data).ok()?;
+    let link = file.gnu_debuglink().ok().flatten();
+    Some(Header {
+        build_id: file
+            .build_id()
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect(),
+        link: link.map(|(name, checksum)| (std::ffi::OsStr::from_bytes(name).into(), checksum)),
+    })
+}
+
+/// The split debug file first, if there is one.
+pub fn open(Library { path, build_id }: &Library, pid: u32) -> Vec<Loader> {
+    let same_build =
+        |path: PathBuf| header(&path).filter(|found| found.build_id == *build_id).map(|found| (path, found));
+    let own = [path.into(), format!("/proc/{pid}/root{path}").into()].into_iter().find_map(same_build);
+    let by_id = build_id
+        .split_at_checked(2)
+        .map(|(start, rest)| format!("{SYSTEM_FOLDER}/.build-id/{start}/{rest}.debug"));
+    let by_link = || {
+        let (file, Header { link, .. }) = own.as_ref()?;
+        let ((name, checksum), folder) = (link.as_ref()?, file.parent()?);
+        let system = Path::new(SYSTEM_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
+        let mut found = [folder.join(name), folder.join(".debug").join(name), system.join(name)]
+            .into_iter()
+            .filter_map(same_build);
+        found.find(|(path, _)| {
+            !build_id.is_empty() || fs::read(path).is_ok_and(|bytes| crc32fast::hash(&bytes) == *checksum)
+        })
+    };
+    let split = by_id.and_then(|path| same_build(path.into())).or_else(by_link);
+    split.iter().chain(&own).filter_map(|(path, _)| Loader::new(path).ok()).collect()
+}
