@@ -4,20 +4,21 @@ use gpuleak_format::UNWINDING_STOPPED;
 use gpuleak_format::wire::{Key, NO_KEY, Record};
 
 use crate::channel::Channel;
-use crate::native::{self, Libraries, Loaded, NativeFrame};
+use crate::native::{self, Libraries, Loaded, NativeFrame, Walk};
 use crate::python::{self, Frames};
 use crate::stacks::{self, MAX_DEPTH, STACK_SEED, stir};
 
 const STOPPED: (Key, &str) = (4, UNWINDING_STOPPED);
 
 /// This thread's stack. A driver call's name stands in for the driver's own frames.
-#[inline]
+#[inline(never)]
 pub fn current(channel: Channel, driver_call: Option<(u32, &'static str)>) -> Key {
     let caller = stacks::of_backward_caller(channel);
-    let name = |natives: &[NativeFrame], libraries: &Libraries| {
-        let seed =
-            stir(stir(caller ^ STACK_SEED, libraries.generation), driver_call.map_or(0, |(id, _)| id.into()));
-        let seed = natives.iter().fold(seed, |hash, frame| stir(hash, frame.address as u64));
+    let name = |walk: &Walk, libraries: &Libraries| {
+        let (seed, natives) = (
+            stir(stir(caller ^ STACK_SEED, walk.hash), driver_call.map_or(0, |(id, _)| id.into())),
+            &walk.frames,
+        );
         let define =
             |frames: Option<Frames>| define(channel, caller, driver_call, natives, libraries, frames);
         let with_python = python::with_frames(|frames| {

@@ -11,6 +11,8 @@ use crate::python::{Arena, Object};
 /// Each costs about 80 bytes while the scan runs.
 const MOST_NODES: usize = 3_000_000;
 const VISITS_PER_CLOCK_READING: u32 = 256;
+/// A quick scan samples a larger container, so that a dataset does not take all its time.
+const MOST_QUICK_CHILDREN: usize = 8192;
 const BATCH: usize = 256;
 
 pub type NodeId = u32;
@@ -104,7 +106,7 @@ impl<'a> Explorer<'a, '_> {
                 _ => {}
             }
         }
-        self.graph.cut_short = !(whole && self.expand_all());
+        self.graph.cut_short |= !(whole && self.expand_all());
         self.graph
     }
 
@@ -169,10 +171,15 @@ impl<'a> Explorer<'a, '_> {
         self.graph.nodes[id].first_edge = self.graph.edges.len() as u32;
         let Node { object, kind, .. } = self.graph.nodes[id];
         let mut children = std::mem::take(&mut self.children);
-        let whole = object.traverse(|child| {
+        let (mut has_room, mut left) =
+            (true, if self.everything.is_some() { usize::MAX } else { MOST_QUICK_CHILDREN });
+        self.graph.cut_short |= !object.traverse(|child| {
             children.push(child);
-            children.len() < BATCH || self.link(&mut children)
-        }) && self.link(&mut children);
+            left -= 1;
+            has_room = children.len() < BATCH || self.link(&mut children);
+            has_room && left > 0
+        });
+        let whole = self.link(&mut children) && has_room;
         self.children = children;
         whole && (!kind.belongs_to_torch() || self.expand_natively(id as NodeId, object, kind))
     }

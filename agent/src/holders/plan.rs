@@ -107,7 +107,9 @@ impl Plan {
 
     pub fn room(&mut self, full: bool, is_final: bool) -> Option<Duration> {
         let age = self.began.elapsed();
-        self.budget(full, is_final).room(age)
+        // One slow scan must leave time for the next.
+        let share = if full || is_final { 1 } else { 2 };
+        self.budget(full, is_final).room(age).map(|room| (room / share).max(SHORTEST_SCAN))
     }
 
     pub fn spend(&mut self, full: bool, is_final: bool, time: Duration) {

@@ -13,7 +13,11 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64};
 use framehop::{FrameAddress, Unwinder};
 pub use libraries::{Libraries, Loaded, find_interpreter};
 
+use crate::stacks::stir;
+
 const MAX_DEPTH: usize = 1024;
+const BUCKETS: usize = 251;
+const WALKS_PER_BUCKET: usize = 6;
 
 /// A frame with this address ends a walk that failed.
 pub const STOPPED: usize = 0;
@@ -30,27 +34,37 @@ struct Walker {
     stack: Range<usize>,
     libraries: Arc<Libraries>,
     cache: CacheX86_64,
-    frames: Vec<NativeFrame>,
+    /// By the stack pointer at which each began, the latest first.
+    recent: Vec<Vec<Walk>>,
+}
+
+pub struct Walk {
+    /// Innermost first.
+    pub frames: Vec<NativeFrame>,
+    /// Of the addresses.
+    pub hash: u64,
+    start: usize,
 }
 
 thread_local!(static WALKER: RefCell<Option<Walker>> = const { RefCell::new(None) });
 
-/// Passes this thread's frames to `read`, innermost first.
+/// Passes this thread's frames to `read`.
 #[inline]
-pub fn with_frames<T>(read: impl FnOnce(&[NativeFrame], &Libraries) -> T) -> Option<T> {
+pub fn with_frames<T>(read: impl FnOnce(&Walk, &Libraries) -> T) -> Option<T> {
     let walk = |walker: &RefCell<Option<Walker>>| {
         let (mut walker, generation) = (walker.try_borrow_mut().ok()?, libraries::generation());
         let walker = walker.get_or_insert_with(|| Walker {
             stack: stack_of_thread(),
             libraries: Libraries::of(generation),
             cache: CacheX86_64::new(),
-            frames: Vec::new(),
+            recent: std::iter::repeat_with(Vec::new).take(BUCKETS).collect(),
         });
         if walker.libraries.generation != generation {
             walker.libraries = Libraries::of(generation);
+            walker.recent.iter_mut().for_each(Vec::clear);
         }
-        walker.walk();
-        Some(read(&walker.frames, &walker.libraries))
+        let bucket = walker.walk();
+        Some(read(&walker.recent[bucket][0], &walker.libraries))
     };
     WALKER.try_with(walk).ok()?
 }
@@ -69,42 +83,64 @@ fn stack_of_thread() -> Range<usize> {
 }
 
 impl Walker {
+    /// Returns the bucket whose first walk is this one.
     #[inline(never)]
-    fn walk(&mut self) {
+    fn walk(&mut self) -> usize {
         let (here, stack_pointer, frame_pointer): (u64, u64, u64);
         // SAFETY: it only reads registers.
         unsafe {
             asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp", out("rax") here, out("rcx") stack_pointer, out("rdx") frame_pointer, options(nomem, nostack, preserves_flags));
         }
-        self.frames.clear();
+        let start = stack_pointer as usize;
         // On a stack of the program's own making, such as a fiber's, the bounds are unknown.
-        if !self.stack.contains(&(stack_pointer as usize)) {
-            return self.frames.push(NativeFrame { address: STOPPED, stack_pointer: 0 });
-        }
-        let readable = stack_pointer..self.stack.end as u64 - 7;
+        let readable = if self.stack.contains(&start) { start..self.stack.end - 7 } else { 0..0 };
         // SAFETY: the thread's stack is mapped from its pointer up.
-        let mut read = |address: u64| {
-            if readable.contains(&address) {
-                Ok(unsafe { (address as *const u64).read_unaligned() })
-            } else {
-                Err(())
-            }
+        let read = |address: usize| {
+            readable.contains(&address).then(|| unsafe { (address as *const usize).read_unaligned() })
         };
-        let mut registers = UnwindRegsX86_64::new(here, stack_pointer, frame_pointer);
-        let mut address = FrameAddress::from_instruction_pointer(here);
-        while self.frames.len() < MAX_DEPTH {
+        // An earlier walk still holds if each of its return addresses is where it was.
+        let is_in_place =
+            |frame: &NativeFrame| read(frame.stack_pointer.wrapping_sub(8)) == Some(frame.address + 1);
+        let bucket = start / 16 % BUCKETS;
+        match self.recent[bucket]
+            .iter()
+            .position(|walk| walk.start == start && walk.frames.iter().all(is_in_place))
+        {
+            Some(index) => self.recent[bucket][..=index].rotate_right(1),
+            None => {
+                let frames = self.unwind(UnwindRegsX86_64::new(here, stack_pointer, frame_pointer), read);
+                let hash = frames
+                    .iter()
+                    .fold(self.libraries.generation, |hash, frame| stir(hash, frame.address as u64));
+                self.recent[bucket].truncate(WALKS_PER_BUCKET - 1);
+                self.recent[bucket].insert(0, Walk { frames, hash, start });
+            }
+        }
+        bucket
+    }
+
+    fn unwind(
+        &mut self,
+        mut registers: UnwindRegsX86_64,
+        read: impl Fn(usize) -> Option<usize>,
+    ) -> Vec<NativeFrame> {
+        let mut read = |address: u64| read(address as usize).map(|word| word as u64).ok_or(());
+        let (mut frames, mut address) = (Vec::new(), FrameAddress::from_instruction_pointer(registers.ip()));
+        while frames.len() < MAX_DEPTH {
             let stack_pointer = registers.sp() as usize;
-            let caller =
-                self.libraries.unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read);
-            let Ok(caller) = caller else {
-                return self.frames.push(NativeFrame { address: STOPPED, stack_pointer });
+            let Ok(caller) =
+                self.libraries.unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read)
+            else {
+                frames.push(NativeFrame { address: STOPPED, stack_pointer });
+                break;
             };
-            let Some(next) = caller.and_then(FrameAddress::from_return_address) else { return };
-            self.frames.push(NativeFrame {
+            let Some(next) = caller.and_then(FrameAddress::from_return_address) else { break };
+            frames.push(NativeFrame {
                 address: next.address_for_lookup() as usize,
                 stack_pointer: registers.sp() as usize,
             });
             address = next;
         }
+        frames
     }
 }
