@@ -2,7 +2,7 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 PYTHON := .venv/bin/python
 
-.PHONY: setup build fixtures demo lint test test-full bench samples
+.PHONY: setup build fixtures demo lint test test-full bench gpu-check samples
 
 setup: build
 	@$(MAKE) --no-print-directory -C gpusim
@@ -38,6 +38,9 @@ test-full: fixtures
 
 bench: setup
 	@scripts/on-gpu $(PYTHON) benches/run.py
+
+gpu-check: fixtures
+	@scripts/pack-gpu-check
 
 samples: setup
 	scripts/record-samples
