@@ -24,11 +24,14 @@ GPUSIM = str(ROOT / "gpusim/run")
 PYTHON = sys.executable
 MIB = 1 << 20
 TIMEOUT = 120
+LOGGED = 20_000
 
 ON_GPU = (
     bool(shutil.which("nvidia-smi")) and not subprocess.run(["nvidia-smi"], capture_output=True).returncode
 )
-needs_gpusim = pytest.mark.skipif(ON_GPU and not (ROOT / "target/gpusim").exists(), reason="it needs gpusim")
+# gpu-check turns gpusim off on a GPU, so that none of its results there is a simulated one.
+HAS_GPUSIM = not ON_GPU or ((ROOT / "target/gpusim").exists() and "GPULEAK_TEST_NO_GPUSIM" not in os.environ)
+needs_gpusim = pytest.mark.skipif(not HAS_GPUSIM, reason="it needs gpusim")
 # cuBLAS's workspace differs between cards unless it is pinned.
 ENVIRONMENT = {**os.environ, "CUBLAS_WORKSPACE_CONFIG": ":4096:2:16:8", "PYTHONDONTWRITEBYTECODE": "1"}
 
@@ -44,6 +47,8 @@ def gpuleak(*arguments, **options):
 
 def device(devices=1, memory_mib=None, simulated=not ON_GPU):
     """The words to put before a command, to give it a device."""
+    if simulated and not HAS_GPUSIM:
+        pytest.skip("it needs gpusim")
     memory = ["--memory", f"{memory_mib}MiB"] if memory_mib else []
     return [GPUSIM, "--devices", devices, *memory] if simulated else []
 
@@ -107,11 +112,15 @@ def parse_frame(label):
 
 
 def trace(folder, *command, status=0, before=None, flags=(), **options):
-    """Traces `command` from `folder` into a new folder in it."""
+    """Traces `command` from `folder` into a new folder in it. A `status` of None accepts any."""
     output = folder / f"run-{len(list(folder.glob('run-*')))}"
     before = device() if before is None else before
     result = run(*before, GPULEAK, "trace", "-o", output, *flags, "--", *command, cwd=folder, **options)
-    assert result.returncode == status, result.stderr
+    # pytest shows this beside a failure, and gpu-check keeps it.
+    print(
+        f"--- {output.name}", *(text[-LOGGED:] for text in (result.stdout, result.stderr) if text), sep="\n"
+    )
+    assert status in (None, result.returncode), f"status {result.returncode}\n{result.stderr}"
     return Traced(result, output)
 
 

@@ -1,0 +1,53 @@
+"""Trains with cuDNN and cuBLAS, and prints PyTorch's counters at each step and NVML's figure at the end."""
+
+import ctypes
+import json
+import os
+import struct
+import time
+
+import torch
+from torch import nn
+
+MOST_PROCESSES = 256
+PROCESS_INFO = struct.Struct("IQII")
+NOT_AVAILABLE = 2**64 - 1
+
+
+def used_by_this_process() -> int | None:
+    """In a container, NVML may not know the process by its id."""
+    nvml, card = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p()
+    uuid = f"GPU-{torch.cuda.get_device_properties(0).uuid}".encode()
+    count, rows = (
+        ctypes.c_uint(MOST_PROCESSES),
+        ctypes.create_string_buffer(MOST_PROCESSES * PROCESS_INFO.size),
+    )
+    if (
+        nvml.nvmlInit_v2()
+        or nvml.nvmlDeviceGetHandleByUUID(uuid, ctypes.byref(card))
+        or nvml.nvmlDeviceGetComputeRunningProcesses_v2(card, ctypes.byref(count), rows)
+    ):
+        return None
+    used = {pid: size for pid, size, *_ in list(PROCESS_INFO.iter_unpack(rows))[: count.value]}.get(
+        os.getpid()
+    )
+    return used if used not in (0, NOT_AVAILABLE) else None
+
+
+model = nn.Sequential(nn.Conv2d(16, 32, 3, padding=1), nn.Flatten(), nn.Linear(32 * 32 * 32, 64)).cuda()
+optimizer = torch.optim.AdamW(model.parameters())
+steps = []
+for step in range(6):
+    model(torch.ones(64 * (step + 1), 16, 32, 32, device="cuda")).sum().backward()
+    if step == 3:
+        torch.cuda.empty_cache()
+    optimizer.step()
+    steps.append([torch.cuda.memory_allocated(), torch.cuda.memory_reserved()])
+
+# A report shows NVML's highest reading, so the job ends at its highest and waits for one.
+ballast = torch.empty(512 << 20, dtype=torch.uint8, device="cuda")
+torch.cuda.synchronize()
+time.sleep(1.5)
+free, total = torch.cuda.mem_get_info()
+end = {"allocated": torch.cuda.memory_allocated(), "reserved": torch.cuda.memory_reserved()}
+print(json.dumps({"steps": steps, **end, "nvml": used_by_this_process(), "whole_device": total - free}))
