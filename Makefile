@@ -37,6 +37,7 @@ test-full: fixtures
 	GPULEAK_TEST_FULL=1 $(PYTHON) -m pytest -m "full or every_python"
 
 bench: setup
+	cargo build --release --locked --workspace --examples
 	@scripts/on-gpu $(PYTHON) benches/run.py
 
 gpu-check: fixtures

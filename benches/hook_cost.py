@@ -32,6 +32,9 @@ MODES: dict[str, Callable[[], object]] = {
 
 torch.empty(1, device=DEVICE)
 for line in sys.stdin:
+    if line.strip() == "flat out":
+        print(allocate(1, 2_000_000), flush=True)
+        continue
     MODES[line.strip()]()
     # The module's own frame is the first of the stack.
     allocate(DEPTH - 1, 500)

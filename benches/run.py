@@ -1,6 +1,7 @@
 """Measures gpuleak beside PyTorch's own recorder, in turn, on the same work."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from uprobes import attached, empty_uprobe
 
 HERE = Path(__file__).parent
 GPULEAK = HERE.parent / "target/release/gpuleak"
@@ -56,9 +59,33 @@ def hook_cost(mode: str, peer: str, *flags: str) -> None:
     print(f"One allocation and free under 40 Python frames (medians of {len(plain)} paired rounds)")
     print(f"  {'untraced':36} {statistics.median(plain):6.0f} ns")
     print(f"  {'added by recorder, ' + peer:36} {theirs:6.0f} ns")
-    print(
-        f"  {' '.join(['added by gpuleak', *flags]):36} {ours:6.0f} ns   {ours / theirs:.3f} of the recorder's"
-    )
+    name = " ".join(["added by gpuleak", *flags])
+    print(f"  {name:36} {ours:6.0f} ns   {ours / theirs:.3f} of the recorder's")
+
+
+def attached_cost() -> None:
+    plain, by_recorder, by_empty, by_gpuleak = [], [], [], []
+    with worker("hook_cost.py", False) as job:
+        job.time("plain")
+        for _ in range(PAIRS):
+            plain += [job.time("plain") for _ in range(ROUNDS // 2)]
+            by_recorder += [job.time("recorder") for _ in range(ROUNDS // 2)]
+            with empty_uprobe(job.process.pid):
+                by_empty += [job.time("plain") for _ in range(ROUNDS // 2)]
+            with attached(job.process.pid):
+                by_gpuleak += [job.time("plain") for _ in range(ROUNDS // 2)]
+        with attached(job.process.pid):
+            rate = 2e9 / job.time("flat out")
+    theirs = statistics.median(by_recorder) - statistics.median(plain)
+    print(f"The same, attached (medians of {len(plain)} rounds each)")
+    for name, times in [
+        ('recorder, stacks="python"', by_recorder),
+        ("an empty uprobe", by_empty),
+        ("gpuleak attach", by_gpuleak),
+    ]:
+        added = statistics.median(times) - statistics.median(plain)
+        print(f"  {'added by ' + name:36} {added:6.0f} ns   {added / theirs:.3f} of the recorder's")
+    print(f"  none lost of 4 million events at {rate:,.0f} a second, under one frame")
 
 
 def scan_share() -> None:
@@ -76,6 +103,7 @@ def scan_share() -> None:
 BENCHES: dict[str, Callable[[], None]] = {
     "hook": lambda: hook_cost("recorder", 'stacks="python"'),
     "native": lambda: hook_cost("full recorder", "by default", "--native"),
+    "attach": lambda: attached_cost() if os.geteuid() == 0 else print("Attaching is skipped: it needs root"),
     "scans": scan_share,
 }
 for name in sys.argv[1:] or BENCHES:

@@ -2,12 +2,14 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use gpuleak_analysis::Severity;
 use gpuleak_format::Device;
 
 use crate::moment::Moment;
+use crate::quantities;
 use crate::view::scene::Shown;
 
 /// Shows which GPU memory a job keeps alive, and which line made it.
@@ -22,6 +24,8 @@ pub struct Cli {
 pub enum Command {
     /// Run a job, unchanged, and trace its GPU memory
     Trace(TraceArguments),
+    /// Trace a job that is running already, with eBPF, and leave it as it was
+    Attach(AttachArguments),
     /// Print the report of a trace
     Report(ReportArguments),
     /// Draw what was live at one moment, by stack
@@ -43,12 +47,38 @@ pub struct TraceArguments {
     /// Do not look for what holds each tensor
     #[arg(long)]
     pub no_holders: bool,
+    /// Where the driver's calls come from
+    #[arg(long, value_enum, default_value_t)]
+    pub backend: Backend,
     /// End with status 3 if the job succeeds and has such a finding, or a worse one
     #[arg(long, value_enum, value_name = "SEVERITY")]
     pub fail_on: Option<Threshold>,
     /// The job and its arguments
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Backend {
+    /// CUPTI, or uprobes if that cannot be had and gpuleak has the privilege
+    #[default]
+    Auto,
+    Cupti,
+    /// Uprobes, which leave CUPTI to another tool
+    Ebpf,
+}
+
+#[derive(Args)]
+pub struct AttachArguments {
+    /// The job's process. Its children are traced too
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    pub pid: u32,
+    /// The folder for traces and flamegraphs [default: gpuleak-DATE-TIME]
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    /// Stop after this long, as in 30s, 500ms, 5m or 1h [default: at Ctrl-C, or when the job ends]
+    #[arg(long, value_parser = quantities::duration, allow_hyphen_values = true)]
+    pub duration: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -156,4 +186,6 @@ pub struct ExportArguments {
 pub enum ExportFormat {
     /// One line for each stack: all its frames, and its live bytes
     Folded,
+    /// The segments, and the events that led there, for pytorch.org/memory_viz
+    TorchSnapshot,
 }

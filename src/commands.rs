@@ -6,11 +6,12 @@ use std::process::ExitCode;
 use std::{fs, slice};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use gpuleak_format::{Device, Layer};
+use gpuleak_format::{Device, Layer, Position};
 
 use crate::cli::{
     ExportArguments, ExportFormat, FlamegraphArguments, ReportArguments, ReportFormat, Selection, Threshold,
 };
+use crate::export::torch_snapshot;
 use crate::moment::Moment;
 use crate::trace::{Trace, is_named_as_trace};
 use crate::view::flamegraph::Flamegraph;
@@ -62,7 +63,33 @@ pub fn export(arguments: &ExportArguments) -> Result<ExitCode> {
         ExportFormat::Folded => {
             write_scene(&arguments.selection, &arguments.output, |scene| Ok(folded::render(scene).into()))
         }
+        ExportFormat::TorchSnapshot => {
+            write_history(&arguments.selection, &arguments.output, torch_snapshot::render)
+        }
     }
+}
+
+/// `render` gets the positions of `--since` and `--at`.
+fn write_history(
+    selection: &Selection,
+    output: &Path,
+    render: impl Fn(&Trace, Position, Position) -> Result<Vec<u8>>,
+) -> Result<ExitCode> {
+    check_output(output, &[&selection.trace])?;
+    let traces = Trace::open_all(slice::from_ref(&selection.trace))?;
+    let trace = choose_process(&traces, selection.rank, selection.pid)?;
+    let device = choose_device(trace, selection.device)?;
+    let at = selection.at.unwrap_or(Moment::last_of(trace)).find(trace, device)?;
+    let since = selection.since.map(|since| since.find_before(&at, trace, device)).transpose()?;
+    write_file(output, &render(trace, since.map_or(0, |since| since.position), at.position)?)?;
+    trace.shortfall.iter().for_each(say);
+    say(format!(
+        "wrote {}: {} up to {}",
+        output.display(),
+        view::text::device_name(&trace.process, device),
+        at.name
+    ));
+    Ok(ExitCode::SUCCESS)
 }
 
 fn write_scene(

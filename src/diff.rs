@@ -14,7 +14,7 @@ use crate::trace::Trace;
 use crate::view::diff::{Diff, Side};
 use crate::view::findings::FindingReport;
 use crate::view::flamegraph::Flamegraph;
-use crate::view::report::notices;
+use crate::view::notices::notices;
 use crate::view::say;
 use crate::view::scene::{Scene, Shown};
 

@@ -1,11 +1,15 @@
 //! The `gpuleak` command: runs a job under the agent, collects its events, and shows traces.
 
+mod attach;
 mod cli;
 mod collect;
 mod commands;
 mod diff;
+mod export;
 mod launch;
 mod moment;
+mod pickle;
+mod quantities;
 mod symbols;
 mod trace;
 mod view;
@@ -21,6 +25,7 @@ const FAILED: u8 = 2;
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Trace(arguments) => launch::trace(&arguments),
+        Command::Attach(arguments) => attach::attach(&arguments),
         Command::Report(arguments) => commands::report(&arguments),
         Command::Flamegraph(arguments) => commands::flamegraph(&arguments),
         Command::Diff(arguments) => diff::diff(&arguments),

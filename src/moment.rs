@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use gpuleak_format::{Device, Layer, Mark, MarkKind, Position};
 
 use crate::trace::Trace;
@@ -59,6 +59,13 @@ impl Moment {
             return Self::Peak.find(trace, device);
         }
         Ok(Place { name: "peak".into(), position: trace.case()?.survey.peak_with_others(device) })
+    }
+
+    /// For `--since`.
+    pub fn find_before(self, at: &Place, trace: &Trace, device: Device) -> Result<Place> {
+        let since = self.find(trace, device)?;
+        ensure!(since.position <= at.position, "--since {} comes after --at {}", since.name, at.name);
+        Ok(since)
     }
 
     pub fn find(self, trace: &Trace, device: Device) -> Result<Place> {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use gpuleak_analysis::{Case, Ledger, Process, Records, Survey};
 use gpuleak_format::file::{EXTENSION, Reader};
-use gpuleak_format::{Device, Mark, MarkKind, Note, Position, Snapshot};
+use gpuleak_format::{Block, Device, Event, Mark, MarkKind, Note, Position, Snapshot};
 
 /// One process's trace.
 pub struct Trace {
@@ -104,6 +104,23 @@ impl Trace {
         let mut ledger = Ledger::from(reader.keyframe_before(position)?);
         reader.replay(ledger.position(), position, |event| _ = ledger.apply(event))?;
         Ok(ledger)
+    }
+
+    /// Visits the events in a span, each with the ledger after it and the block that it frees.
+    pub fn follow(
+        &self,
+        from: Position,
+        to: Position,
+        mut visit: impl FnMut(&Ledger, &Event, Option<Block>),
+    ) -> Result<()> {
+        let mut reader = self.reader.borrow_mut();
+        let mut ledger = Ledger::from(reader.keyframe_before(from)?);
+        Ok(reader.replay(ledger.position(), to, |event| {
+            let freed = ledger.apply(event);
+            if ledger.position() > from {
+                visit(&ledger, event, freed);
+            }
+        })?)
     }
 
     /// The allocator's segments, if they were recorded for this mark and no event came in between.

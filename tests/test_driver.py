@@ -5,6 +5,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from attaching import UNPRIVILEGED
 from harness import (
     BUILT,
     JOBS,
@@ -178,7 +179,9 @@ def test_no_leak_is_reported_whose_frees_may_lie_in_a_gap(tmp_path, cause):
 )
 def test_without_a_working_cupti_the_job_runs_on_and_the_live_layer_stays(tmp_path, cupti, message):
     source = "import torch\nkept = [torch.ones(1 << 20, device='cuda') for _ in range(2)]\nprint('done')"
-    traced = trace_source(tmp_path, source, before=device(simulated=True), env={"GPULEAK_CUPTI": str(cupti)})
+    traced = trace_source(
+        tmp_path, source, before=[*UNPRIVILEGED, *device(simulated=True)], env={"GPULEAK_CUPTI": str(cupti)}
+    )
     (said,) = [
         line for line in traced.result.stderr.splitlines() if line.startswith("gpuleak: driver memory")
     ]
@@ -192,9 +195,10 @@ def test_a_taken_slot_is_named(tmp_path):
     source = """
         import ctypes
         callback = ctypes.CFUNCTYPE(None)(lambda: None)
-        assert ctypes.CDLL("libcupti.so.13").cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), callback, None) == 0
+        cupti = ctypes.CDLL("libcupti.so.13")
+        assert cupti.cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), callback, None) == 0
         import torch
         torch.ones(1, device="cuda")
     """
-    traced = trace_source(tmp_path, source, before=device(simulated=True))
+    traced = trace_source(tmp_path, source, before=device(simulated=True), flags=["--backend", "cupti"])
     assert "another profiler or a debugger holds CUPTI; run the job without it" in traced.result.stderr

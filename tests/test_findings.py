@@ -88,11 +88,13 @@ def test_markdown_names_no_home_or_host_and_keeps_the_jobs_text_as_text(tmp_path
     home, host = tmp_path / "home of mine", socket.gethostname()
     home.mkdir()
     job = script(home, source)
-    traced = trace(tmp_path, PYTHON, job, f"--server={host}:80", "/home/other/data", env={"HOME": str(home)})
+    traced = trace(
+        tmp_path, PYTHON, job, f"--server={host}:80", "/home/colleague/data", env={"HOME": str(home)}
+    )
     page = (traced.folder / "report.md").read_text()
     assert page == gpuleak("report", traced.folder, "--format", "markdown").stdout
     assert "--server=HOST:80" in page and "~/data" in page and "torch 2." in page
-    assert "home of mine" not in page and "other" not in page and "\x1b" not in page
+    assert "home of mine" not in page and "colleague" not in page and "\x1b" not in page
 
     from markdown_it import MarkdownIt
 

@@ -1,22 +1,21 @@
 //! The hook on PyTorch's caching allocator: the two reports that it makes to the profiler.
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gpuleak_abi::torch::{REPORT_BLOCK, REPORT_OUT_OF_MEMORY};
 use gpuleak_format::NO_PYTORCH;
+use gpuleak_format::clock::{now_ns, roughly_now_ns};
 use gpuleak_format::wire::{Key, NATIVE_VARIABLE, NO_KEY, Record, Report};
 
-use crate::channel::{Channel, guarded, now_ns, roughly_now_ns};
+use crate::channel::{Channel, guarded};
 use crate::got::Image;
 use crate::holders::alarm;
 use crate::symbols::Library;
 use crate::{devices, exit, mixed_stacks, stacks};
 
-const REPORT_BLOCK: &CStr = c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
-const REPORT_OUT_OF_MEMORY: &CStr = c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE";
 const DEVICE_TYPE_CUDA: i8 = 1;
 
 #[repr(C)]

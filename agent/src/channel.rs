@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::{env, ptr};
 
 use gpuleak_format::Fact;
+use gpuleak_format::clock::now_ns;
 use gpuleak_format::ring::Producer;
 use gpuleak_format::wire::{Key, Message, NO_KEY, Record, SOCKET_VARIABLE};
 
@@ -67,6 +68,10 @@ impl Channel {
         self.0.warm_up();
     }
 
+    pub fn is_answered(self) -> bool {
+        self.0.is_answered()
+    }
+
     pub fn offset(self) -> u64 {
         self.0.offset()
     }
@@ -122,24 +127,6 @@ fn hello() -> Message {
     Message::Hello {
         command: String::from_utf8_lossy(&line).split_terminator('\0').map(Into::into).collect(),
         folder: env::current_dir().unwrap_or_default().to_string_lossy().into(),
+        home: None,
     }
-}
-
-#[inline]
-pub fn now_ns() -> u64 {
-    read_clock(libc::CLOCK_MONOTONIC)
-}
-
-/// Far cheaper, and up to one kernel tick behind.
-#[inline]
-pub fn roughly_now_ns() -> u64 {
-    read_clock(libc::CLOCK_MONOTONIC_COARSE)
-}
-
-#[inline]
-fn read_clock(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is there to be written.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

@@ -26,7 +26,7 @@ pub fn note_use(device: Device) {
     }
 }
 
-/// Sends each device's name and size. It calls CUDA, so no hook may call it; it makes no context.
+/// Sends each device's name and size, and fails without any. It calls CUDA, so no hook may call it; it makes no context.
 pub fn describe(channel: Channel) -> Option<()> {
     let driver = Library::loaded(c"libcuda.so.1")?;
     // SAFETY: these are the signatures in cuda.h.
@@ -49,7 +49,7 @@ pub fn describe(channel: Channel) -> Option<()> {
             || get_name(&mut name, 255, handle) != 0
             || get_size(&mut size, handle) != 0
         {
-            break;
+            return (device > 0).then_some(());
         }
         let name = CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into();
         let mut bytes = [0; 16];

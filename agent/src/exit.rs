@@ -10,8 +10,8 @@ use gpuleak_format::wire::Message;
 
 use crate::channel::{Channel, guarded};
 use crate::cupti::pools;
-use crate::devices;
 use crate::python::{self, IsFinalizing};
+use crate::{devices, driver_layer};
 
 /// The bootstrap has seen CUDA start, so it describes the devices and marks the exit.
 static BOOTSTRAPPED: AtomicBool = AtomicBool::new(false);
@@ -54,7 +54,7 @@ fn mark(channel: Channel) {
 extern "C" fn at_exit() {
     guarded(|| {
         let channel = Channel::current()?;
-        if !BOOTSTRAPPED.load(Relaxed) && devices::used() != 0 {
+        if !BOOTSTRAPPED.load(Relaxed) && (devices::used() != 0 || driver_layer::is_probed()) {
             pools::while_driver_lasts(|| _ = devices::describe(channel));
             pools::poll(channel);
             mark(channel);

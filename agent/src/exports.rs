@@ -9,7 +9,7 @@ use gpuleak_format::{Fact, Layer};
 
 use crate::channel::{Channel, guarded};
 use crate::python::Gil;
-use crate::{allocator, backward, cupti, devices, exit, holders, native, python, stacks};
+use crate::{allocator, backward, cupti, devices, driver_layer, exit, holders, native, python, stacks};
 
 /// CUDA calls this as it starts, in any program, because `CUDA_INJECTION64_PATH` names the agent.
 #[unsafe(no_mangle)]
@@ -17,7 +17,7 @@ extern "C" fn InitializeInjection() -> c_int {
     guarded(|| {
         let channel = Channel::open()?;
         hook_allocator(channel);
-        channel.state(Fact::Sight { layer: Layer::Driver, blind: cupti::subscribe().err() });
+        driver_layer::start(channel);
         exit::watch();
         Some(())
     });
@@ -56,6 +56,7 @@ extern "C" fn gpuleak_cuda_started(pools_make_blocks: bool) {
         exit::leave_to_bootstrap();
         channel.warm_up();
         hook_allocator(channel);
+        driver_layer::start_late(channel);
         devices::describe(channel)
     });
 }

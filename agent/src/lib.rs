@@ -9,6 +9,7 @@ mod backward;
 mod channel;
 mod cupti;
 mod devices;
+mod driver_layer;
 mod exit;
 mod exports;
 mod got;

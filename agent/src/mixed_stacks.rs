@@ -1,12 +1,13 @@
 //! One stack of native and Python frames, in the order of their calls.
 
-use gpuleak_format::UNWINDING_STOPPED;
+use gpuleak_abi::cpython::MAX_DEPTH;
+use gpuleak_format::remarks::UNWINDING_STOPPED;
 use gpuleak_format::wire::{Key, NO_KEY, Record};
 
 use crate::channel::Channel;
 use crate::native::{self, Libraries, Loaded, NativeFrame, Walk};
 use crate::python::{self, Frames};
-use crate::stacks::{self, MAX_DEPTH, STACK_SEED, stir};
+use crate::stacks::{self, STACK_SEED, stir};
 
 const STOPPED: (Key, &str) = (4, UNWINDING_STOPPED);
 

@@ -3,17 +3,18 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use gpuleak_abi::cpython::MAX_DEPTH;
+use gpuleak_format::remarks;
 use gpuleak_format::wire::{Key, NO_KEY, Record};
 
 use crate::backward::{self, Caller};
 use crate::channel::Channel;
 use crate::python::{self, Frame, Frames};
 
-pub const MAX_DEPTH: usize = 16_384;
 const FRAME_SEED: Key = 0x2545_f491_4f6c_dd1d;
 pub const STACK_SEED: Key = 0x9e37_79b9_7f4a_7c15;
-const TOO_DEEP: (Key, &str) = (1, "outer frames left out");
-const UNKNOWN_CALLER: (Key, &str) = (2, "one of several backward() calls");
+const TOO_DEEP: (Key, &str) = (1, remarks::TOO_DEEP);
+const UNKNOWN_CALLER: (Key, &str) = (2, remarks::SEVERAL_CALLERS);
 
 /// The keys that the collector has. A key that is pushed out is only sent again.
 static SENT: [[AtomicU64; 4]; 1 << 15] = [const { [const { AtomicU64::new(NO_KEY) }; 4] }; 1 << 15];

@@ -1,4 +1,5 @@
 mod compare;
+mod elders;
 mod failure;
 mod findings;
 mod holdings;

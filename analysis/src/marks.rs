@@ -61,13 +61,13 @@ impl MarkBook {
         let driver =
             ledger.device(device).map_or(0, |ledger| ledger.driver_bytes(process.pools_make_blocks()));
         // Less than the reserve means that segments came by a call that is not traced.
-        let driver_seen =
-            process.sees(Layer::Driver) && driver >= totals.reserved && process.lost_events == 0;
+        let driver_seen = process.has_driver_totals() && driver >= totals.reserved;
+        let reserve_seen = seen && !(process.pools_make_blocks() && process.driver_partial.is_some());
         Figures {
             device,
             live_bytes: seen.then_some(totals.live),
             peak_live_bytes: seen.then_some(peak),
-            reserved_bytes: seen.then_some(totals.reserved),
+            reserved_bytes: reserve_seen.then_some(totals.reserved),
             driver_bytes: driver_seen.then_some(driver),
             pinned_bytes: driver_seen.then(|| bytes_of(ledger, device, Memory::Pinned)),
         }

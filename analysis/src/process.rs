@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpuleak_format::{
-    Allocator, Device, DeviceInfo, Ending, Fact, Identity, Layer, NO_PYTORCH, Note, Package, StackId, Sum,
+    Allocator, Device, DeviceInfo, Ending, Fact, Identity, Layer, Losses, NO_PYTORCH, Note, Package, StackId,
+    Sum,
 };
 
 use crate::Stacks;
@@ -22,11 +23,17 @@ pub struct Process {
     pub notices: Vec<String>,
     pub lost_events: u64,
     pub ledger_mismatches: u64,
+    pub losses: Option<Losses>,
+    /// For a trace that began in mid-run: the stack that stands for what was live then.
+    pub before_attach: Option<StackId>,
+    /// Why the driver layer's totals are unknown, although its calls are seen.
+    pub driver_partial: Option<String>,
     pub ending: Option<Ending>,
     /// At NVML's highest reading of each device.
     pub sums: BTreeMap<Device, Sum>,
     pub unmeasured: Option<String>,
     pub stacks: Stacks,
+    has_simulated_driver: bool,
     sight: BTreeMap<Layer, Option<String>>,
 }
 
@@ -56,6 +63,14 @@ impl Process {
             Fact::Faults { lost_events, ledger_mismatches } => {
                 (self.lost_events, self.ledger_mismatches) = (lost_events, ledger_mismatches);
             }
+            Fact::Losses(losses) => self.losses = Some(losses),
+            Fact::Attached(stack) => {
+                self.before_attach = Some(stack);
+                self.driver_partial =
+                    Some("what it took from the driver before the attach was not seen".into());
+            }
+            Fact::DriverPartial(reason) => _ = self.driver_partial.get_or_insert(reason),
+            Fact::Simulated => self.has_simulated_driver = true,
             Fact::Sum(sum) => _ = self.sums.insert(sum.device, sum),
             Fact::Unmeasured(reason) => self.unmeasured = Some(reason),
             Fact::Ended(ending) => self.ending = Some(ending),
@@ -64,7 +79,9 @@ impl Process {
 
     /// Unknown until the driver has named a device.
     pub fn simulated(&self) -> Option<bool> {
-        (!self.devices.is_empty()).then(|| self.devices.values().any(|info| info.name.starts_with(SIMULATOR)))
+        let is_simulated =
+            self.has_simulated_driver || self.devices.values().any(|info| info.name.starts_with(SIMULATOR));
+        (is_simulated || !self.devices.is_empty()).then_some(is_simulated)
     }
 
     /// Why a layer cannot be seen, or `None` if it can.
@@ -84,6 +101,11 @@ impl Process {
             (_, _, Some(blind)) => blind.clone(),
             (_, _, None) => Some("CUDA did not load gpuleak through CUDA_INJECTION64_PATH".into()),
         }
+    }
+
+    /// Whether the driver layer's allocations add up to all that the process took.
+    pub fn has_driver_totals(&self) -> bool {
+        self.sees(Layer::Driver) && self.lost_events == 0 && self.driver_partial.is_none()
     }
 
     pub fn pools_make_blocks(&self) -> bool {

@@ -20,14 +20,14 @@ pub struct SiteUse {
 
 impl Usage {
     /// What is live on a device; with `since`, only what was born from that position on.
-    pub fn of(ledger: Option<&DeviceLedger>, since: Option<Position>) -> Self {
+    pub fn of(ledger: Option<&DeviceLedger>, process: &Process, since: Option<Position>) -> Self {
         let mut usage = Self::default();
         let Some(ledger) = ledger else { return usage };
         for block in ledger.blocks().filter(|block| block.born >= since.unwrap_or(0)) {
             usage.add(block.stack, block.size, 1);
         }
         if since.is_none() && ledger.untracked_bytes() > 0 {
-            usage.add(NO_STACK, ledger.untracked_bytes(), 0);
+            usage.add(process.before_attach.unwrap_or(NO_STACK), ledger.untracked_bytes(), 0);
         }
         usage
     }

@@ -1,6 +1,7 @@
 //! The tree of a trace's stacks, and the site of each.
 
-use gpuleak_format::{Frame, NO_STACK, Origin, StackId, UNWINDING_STOPPED};
+use gpuleak_format::remarks::UNWINDING_STOPPED;
+use gpuleak_format::{Frame, NO_STACK, Origin, StackId};
 
 pub type FrameId = u32;
 
@@ -141,9 +142,13 @@ impl Stacks {
         self.node(stack).is_some_and(|node| node.is_in_load)
     }
 
+    /// Innermost first.
+    pub fn frame_ids(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
+        std::iter::successors(self.node(stack), |node| self.node(node.caller)).map(|node| node.frame)
+    }
+
     pub fn innermost_first(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
-        std::iter::successors(self.node(stack), |node| self.node(node.caller))
-            .map(|node| self.frame(node.frame))
+        self.frame_ids(stack).map(|frame| self.frame(frame))
     }
 
     pub fn outermost_first(&self, stack: StackId) -> Vec<&Frame> {

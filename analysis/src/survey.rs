@@ -10,6 +10,7 @@ use gpuleak_format::{
 };
 use rustc_hash::FxHashMap;
 
+use crate::elders::Elders;
 use crate::loops::{Clocks, Flow, Loops};
 use crate::peaks::Peaks;
 use crate::sighting::Sighting;
@@ -48,6 +49,7 @@ pub struct Survey {
     backwards: Vec<Position>,
     /// By position of birth, for blocks that a scan saw.
     deaths: FxHashMap<Position, Position>,
+    pub(crate) elders: Elders,
     /// Of the exit mark, or of the end.
     pub(crate) end: Position,
     pub(crate) end_us: u64,
@@ -179,6 +181,7 @@ impl<'a> Pass<'a> {
                 turns: Vec::new(),
                 backwards: Vec::new(),
                 deaths: FxHashMap::default(),
+                elders: Elders::default(),
                 end_us: marks.last().map_or(0, |mark| mark.time_us),
                 at_failure: BTreeMap::new(),
                 end: marks.iter().rfind(|mark| mark.kind == MarkKind::Exit).map_or(end, |mark| mark.position),
@@ -226,7 +229,11 @@ impl<'a> Pass<'a> {
         if matches!(event.change, Change::Free { .. } | Change::DriverFree { .. }) {
             self.clocks.free();
         }
+        let live_before = self.process.before_attach.map(|_| self.ledger.totals(event.device).live);
         let freed = self.ledger.apply(event);
+        if let Some(live) = live_before.filter(|_| freed.is_none() && !self.has_exited) {
+            self.survey.elders.see(position, event, live);
+        }
         if let Change::DriverFree { with_context, .. } = event.change {
             freed.into_iter().for_each(|block| self.driver_free(device, block, with_context));
         } else if let Some(block) = freed {

@@ -4,6 +4,7 @@
 //! and [`Note`]s and stores those in a trace [`file`]. The ring and the wire may change freely, since
 //! one binary carries both ends. The file may not: see `docs/format.md`.
 
+pub mod clock;
 mod event;
 #[cfg(feature = "file")]
 pub mod file;

@@ -41,17 +41,40 @@ pub enum Fact {
         lost_events: u64,
         ledger_mismatches: u64,
     },
+    /// Running totals, of the uprobes.
+    Losses(Losses),
+    /// The trace began in mid-run. What was live then is shown under this stack.
+    Attached(StackId),
+    /// Why the driver layer's totals are unknown, although its calls are seen.
+    DriverPartial(String),
+    /// Its driver is gpusim's, whether or not a device gets a name.
+    Simulated,
     Sum(Sum),
     /// Why NVML gave no sum.
     Unmeasured(String),
     Ended(Ending),
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Losses {
+    pub full_ring: u64,
+    pub too_many_calls: u64,
+    /// Events that came without their stack, as the ring was nearly full. They are not lost events.
+    pub stacks: u64,
+}
+
 /// The reason for being blind to the live layer when there is none.
 pub const NO_PYTORCH: &str = "the process had not loaded PyTorch's CUDA allocator";
+pub const NO_PRIVILEGE: &str = "gpuleak could not use the uprobes of --backend ebpf; leave that flag out";
 
-/// The remark that stands for native frames which could not be unwound.
-pub const UNWINDING_STOPPED: &str = "further native frames unknown";
+/// What stands in a stack for frames that could not be read.
+pub mod remarks {
+    pub const UNWINDING_STOPPED: &str = "further native frames unknown";
+    pub const TOO_DEEP: &str = "outer frames left out";
+    pub const SEVERAL_CALLERS: &str = "one of several backward() calls";
+    pub const UNREADABLE: &str = "unreadable Python frame";
+    pub const BEFORE_ATTACH: &str = "from before the attach";
+}
 
 /// What one device's memory was made of at one moment. `None` is unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -135,6 +158,8 @@ pub enum Ending {
     Gone,
     /// It was still running when the job ended.
     Outlived,
+    /// gpuleak left it running.
+    Detached,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -12,6 +12,8 @@ pub const SOCKET_VARIABLE: &str = "GPULEAK_SOCKET";
 pub const NO_HOLDERS_VARIABLE: &str = "GPULEAK_NO_HOLDERS";
 /// If it is set, blocks get native frames too.
 pub const NATIVE_VARIABLE: &str = "GPULEAK_NATIVE";
+/// `ebpf` if the driver layer is to come from uprobes, `auto` if it may, and `none` if it is not to be traced.
+pub const BACKEND_VARIABLE: &str = "GPULEAK_BACKEND";
 
 /// The agent's name for a frame or a stack: a hash, so that threads need no lock to agree on it.
 pub type Key = u64;
@@ -182,6 +184,18 @@ pub enum Message {
     Hello {
         command: Vec<String>,
         folder: String,
+        /// If it is not gpuleak's own.
+        home: Option<String>,
+    },
+    /// The message's stack stands for what was live before.
+    Attached {
+        has_own_root: bool,
+    },
+    /// The agent waits for the ring's answer, by when the uprobes are in place or have failed.
+    WantProbes {
+        from_start: bool,
+        /// Unless the user chose uprobes.
+        cupti_failure: Option<String>,
     },
     Fact(Fact),
     Mark {
@@ -225,6 +239,15 @@ impl Report {
 }
 
 impl<'a> Record<'a> {
+    /// A definition has none.
+    pub fn time_ns(&self) -> Option<u64> {
+        match self {
+            Self::Block(report) | Self::OutOfMemory(report) => Some(report.time_ns),
+            Self::Driver(DriverCall { time_ns, .. }) | Self::Message { time_ns, .. } => Some(*time_ns),
+            _ => None,
+        }
+    }
+
     /// Passes the record's words to `write`. Events are encoded without allocating.
     #[inline(always)]
     pub fn encode<T>(&self, write: impl FnOnce(&[u64]) -> T) -> T {

@@ -43,6 +43,8 @@ struct Mapping {
 
 #[derive(Default)]
 pub struct DriverBook {
+    /// There are allocations from before the attach, whose frees the findings have to know of.
+    pub has_elders: bool,
     entries: FxHashMap<Name, Entry>,
     mappings: BTreeMap<u64, Mapping>,
     numbers_taken: u64,
@@ -88,6 +90,9 @@ impl DriverBook {
             }
             Action::HostPoolAlloc => self.add(by_address, entry(Memory::Pinned, None), size, stack),
             Action::Create(memory) => self.add(Name::Virtual(address), entry(memory, None), size, stack),
+            Action::Free if self.has_elders && !self.entries.contains_key(&by_address) => {
+                self.free(entry(Memory::Device, None), false)
+            }
             Action::Free => self.release(by_address, |entry| entry.born < entered_at),
             Action::FreeArray => self.release(Name::Array(address), |entry| entry.born < entered_at),
             Action::Release => self.release(Name::Virtual(address), |entry| entry.born < entered_at),

@@ -1,6 +1,6 @@
 //! Gives the agent's frames and stacks their numbers in the trace. Equal ones share a number.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gpuleak_analysis::{FrameId, Process};
 use gpuleak_format::wire::Key;
@@ -42,6 +42,11 @@ impl StackNames {
         }
     }
 
+    /// For a process that has a file system of its own.
+    pub fn read_sources_below(&mut self, root: PathBuf) {
+        self.places.root = Some(root);
+    }
+
     #[inline]
     pub fn id(&self, key: Key) -> StackId {
         self.stacks_by_key.get(&key).copied().unwrap_or(NO_STACK)
@@ -56,7 +61,7 @@ impl StackNames {
         function: &str,
         journal: &mut Journal,
     ) {
-        if path.starts_with(&self.payload) || path.starts_with(WRAPPER_FILE) {
+        if !self.payload.is_empty() && path.starts_with(&self.payload) || path.starts_with(WRAPPER_FILE) {
             return;
         }
         let id = self.number((path.into(), line, function.into()), journal, |places, process| {

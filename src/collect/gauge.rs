@@ -5,13 +5,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use gpuleak_format::Device;
+use gpuleak_format::{Device, DeviceInfo};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 
 use super::intake::Intake;
 
 const NVML: &str = "libnvidia-ml.so.1";
+const UNMATCHED: &str = "after an attach, it is known only of a process that NVML lists on one GPU";
 /// Between readings, after a driver call and without one. Loading a kernel takes memory with no call.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -19,13 +20,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_PER_READING: u32 = 4;
 
 type Readings = Vec<(Device, Result<u64, String>)>;
+type Answer = (Readings, Vec<DeviceInfo>, Duration);
 
 struct Question {
     pid: u32,
-    driver_path: String,
+    driver_path: Option<String>,
     /// With their UUIDs, which `CUDA_VISIBLE_DEVICES` does not change.
-    devices: Vec<(Device, String)>,
-    answer: Sender<(Readings, Duration)>,
+    devices: Vec<(Device, Option<String>)>,
+    answer: Sender<Answer>,
 }
 
 #[derive(Clone)]
@@ -34,7 +36,7 @@ pub struct Gauge(Sender<Question>);
 /// One process's readings.
 pub struct Meter {
     gauge: Gauge,
-    answer: Option<Receiver<(Readings, Duration)>>,
+    answer: Option<Receiver<Answer>>,
     /// They hold if no driver call has come in by the next round, so that none was under way.
     unconfirmed: Readings,
     calls_when_asked: u64,
@@ -48,11 +50,19 @@ impl Gauge {
         thread::spawn(move || {
             let mut nvml = None;
             for Question { pid, driver_path, devices, answer } in queue {
-                let (nvml, began) = (nvml.get_or_insert_with(|| open(&driver_path)), Instant::now());
-                let read = |(device, uuid): (Device, String)| {
-                    (device, used(nvml.as_ref().map_err(Clone::clone), &uuid, pid))
+                let (nvml, began) =
+                    (nvml.get_or_insert_with(|| open(driver_path.as_deref())), Instant::now());
+                let found = match (&nvml, &devices[..]) {
+                    (Ok(nvml), &[(device, None)]) => Vec::from_iter(identify(nvml, pid, device)),
+                    _ => Vec::new(),
                 };
-                let _ = answer.send((devices.into_iter().map(read).collect(), began.elapsed()));
+                let read = |(device, uuid): (Device, Option<String>)| {
+                    let uuid = uuid.or_else(|| found.first()?.uuid.clone());
+                    let read_on = |nvml| used(nvml, &uuid.ok_or(UNMATCHED)?, pid);
+                    (device, nvml.as_ref().map_err(Clone::clone).and_then(read_on))
+                };
+                let readings = devices.into_iter().map(read).collect();
+                let _ = answer.send((readings, found, began.elapsed()));
             }
         });
         Self(questions)
@@ -71,10 +81,10 @@ impl Gauge {
     }
 }
 
-/// The one beside the job's driver is of the same version.
-fn open(driver_path: &str) -> Result<Nvml, String> {
-    let beside = Path::new(driver_path).with_file_name(NVML);
-    let path = if beside.exists() { beside.as_os_str() } else { NVML.as_ref() };
+/// The one beside the job's driver is of the same version. An attached job's files are never loaded.
+fn open(driver_path: Option<&str>) -> Result<Nvml, String> {
+    let beside = driver_path.map(|path| Path::new(path).with_file_name(NVML)).filter(|path| path.exists());
+    let path = beside.as_ref().map_or(NVML.as_ref(), |path| path.as_os_str());
     let advice = "in a container, NVIDIA_DRIVER_CAPABILITIES must include utility";
     Nvml::builder()
         .lib_path(path)
@@ -82,8 +92,23 @@ fn open(driver_path: &str) -> Result<Nvml, String> {
         .map_err(|error| format!("NVML could not be started ({error}); {advice}"))
 }
 
-fn used(nvml: Result<&Nvml, String>, uuid: &str, pid: u32) -> Result<u64, String> {
-    let processes = nvml?.device_by_uuid(uuid).and_then(|device| device.running_compute_processes());
+/// A process that uses one device uses the one that NVML lists it on.
+fn identify(nvml: &Nvml, pid: u32, device: Device) -> Option<DeviceInfo> {
+    let cards = (0..nvml.device_count().ok()?).filter_map(|index| nvml.device_by_index(index).ok());
+    let mut used = cards.filter(|card| {
+        card.running_compute_processes().is_ok_and(|all| all.iter().any(|process| process.pid == pid))
+    });
+    let card = used.next().filter(|_| used.next().is_none())?;
+    Some(DeviceInfo {
+        device,
+        name: card.name().ok()?,
+        total_bytes: card.memory_info().ok()?.total,
+        uuid: Some(card.uuid().ok()?),
+    })
+}
+
+fn used(nvml: &Nvml, uuid: &str, pid: u32) -> Result<u64, String> {
+    let processes = nvml.device_by_uuid(uuid).and_then(|device| device.running_compute_processes());
     let processes =
         processes.map_err(|error| format!("NVML does not list the device's processes ({error})"))?;
     match processes.into_iter().find(|process| process.pid == pid).map(|process| process.used_gpu_memory) {
@@ -98,27 +123,28 @@ fn used(nvml: Result<&Nvml, String>, uuid: &str, pid: u32) -> Result<u64, String
 impl Meter {
     /// After each reading of the ring.
     pub fn tend(&mut self, pid: u32, intake: &mut Intake) {
+        let changes = intake.driver_calls + intake.recorder.polls;
         for (device, reading) in std::mem::take(&mut self.unconfirmed) {
             match reading {
-                Ok(bytes) if intake.driver_calls == self.calls_when_asked => intake.note_used(device, bytes),
+                Ok(bytes) if changes == self.calls_when_asked => intake.note_used(device, bytes),
                 Ok(_) => {}
                 Err(reason) => intake.recorder.note_unmeasured(reason),
             }
         }
         if let Some(answer) = &self.answer {
-            let Ok((readings, took)) = answer.try_recv() else { return };
+            let Ok((readings, found, took)) = answer.try_recv() else { return };
+            found.into_iter().for_each(|info| intake.recorder.note_device(info));
             (self.answer, self.unconfirmed) = (None, readings);
             self.pause = SHORTEST_PAUSE.max(took * PAUSE_PER_READING);
             return;
         }
-        let has_changed = intake.driver_calls != self.calls_when_asked;
+        let has_changed = changes != self.calls_when_asked;
         if self.asked.elapsed() >= if has_changed { self.pause } else { self.pause.max(LONGEST_PAUSE) }
             && let Some((driver_path, devices)) = intake.recorder.devices_to_measure()
         {
             let (answer, receiver) = crossbeam_channel::bounded(1);
             let _ = self.gauge.0.send(Question { pid, driver_path, devices, answer });
-            (self.answer, self.calls_when_asked, self.asked) =
-                (Some(receiver), intake.driver_calls, Instant::now());
+            (self.answer, self.calls_when_asked, self.asked) = (Some(receiver), changes, Instant::now());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The collector: one thread that reads every process's ring and writes its trace.
+//! The collector: one thread that reads every process's records and writes its trace.
 
 mod bulletins;
 mod driver;
@@ -10,7 +10,9 @@ mod liveness;
 mod mailbox;
 mod native_places;
 mod places;
+mod probes;
 mod recorder;
+mod source;
 
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
@@ -19,13 +21,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use bulletins::Newsroom;
 use crossbeam_channel::{Receiver, Sender};
-use gauge::{Gauge, Meter};
+use gauge::Gauge;
+use gpuleak_bpf::{News, Scope};
 use gpuleak_format::Ending;
+use gpuleak_format::clock::now_ns;
 use gpuleak_format::ring::Consumer;
 use intake::Intake;
-use liveness::Liveness;
+pub use liveness::Liveness;
 pub use mailbox::Mailbox;
+pub use probes::{Probes, Word};
 use recorder::Recorder;
+use source::Source;
 
 use crate::launch::folder::RunFolder;
 use crate::symbols::Symbolizer;
@@ -45,25 +51,34 @@ pub struct Outcome {
     pub drawn_failures: Vec<(u32, u64)>,
 }
 
+/// What a run is collected from.
+pub struct Inputs {
+    /// For the agents' rings.
+    pub mailbox: Option<Mailbox>,
+    /// If they are needed later, they are started then.
+    pub probes: Option<Probes>,
+    /// The folder of gpuleak's own Python code.
+    pub payload: PathBuf,
+    /// The id of the job's first process.
+    pub job: u32,
+}
+
 pub struct Collector {
     thread: JoinHandle<Outcome>,
     job_ended: Sender<Ending>,
 }
 
 impl Collector {
-    /// `payload` is the folder of gpuleak's own Python code, and `job` the id of the job's first process.
-    pub fn start(mailbox: Mailbox, folder: RunFolder, payload: PathBuf, job: u32) -> Self {
+    pub fn start(inputs: Inputs, folder: RunFolder) -> Self {
         let (job_ended, ending) = crossbeam_channel::bounded(1);
-        let newsroom = Newsroom::open(folder.clone(), job);
         let work = Work {
-            mailbox,
+            newsroom: Newsroom::open(folder.clone(), inputs.job),
+            inputs,
             folder,
-            payload,
-            job,
-            newsroom,
             symbolizer: Symbolizer::start(),
             gauge: Gauge::start(),
             sources: Vec::new(),
+            probed_ns: 0,
             pause_ms: 0,
             outcome: Outcome::default(),
         };
@@ -76,35 +91,15 @@ impl Collector {
     }
 }
 
-struct Source {
-    pid: u32,
-    liveness: Liveness,
-    ring: Consumer,
-    intake: Intake,
-    meter: Meter,
-}
-
-impl Source {
-    fn drain(&mut self, writers_gone: bool, newsroom: &mut Newsroom) -> usize {
-        // Before and after, so that a mark which follows a loss knows of it.
-        self.intake.recorder.note_losses(&self.ring);
-        let count = self.ring.drain(writers_gone, |offset, words| self.intake.take(offset, words, newsroom));
-        self.meter.tend(self.pid, &mut self.intake);
-        self.intake.catch_up(false, newsroom);
-        self.intake.recorder.note_losses(&self.ring);
-        count
-    }
-}
-
 struct Work {
-    mailbox: Mailbox,
+    inputs: Inputs,
     folder: RunFolder,
-    payload: PathBuf,
-    job: u32,
     newsroom: Newsroom,
     symbolizer: Symbolizer,
     gauge: Gauge,
     sources: Vec<Source>,
+    /// The uprobes have given every event before this time.
+    probed_ns: u64,
     pause_ms: u8,
     outcome: Outcome,
 }
@@ -116,71 +111,135 @@ impl Work {
             if let Ok(ending) = job_ended.try_recv() {
                 break ending;
             }
-            self.read_rings();
+            self.read_sources();
             if last_housekeeping.elapsed() > HOUSEKEEPING {
                 last_housekeeping = Instant::now();
                 self.retire_ended();
                 self.sources.iter_mut().for_each(|source| source.intake.recorder.flush(&self.newsroom));
             }
         };
-        let (job, ended) = (self.job, Instant::now());
         self.admit();
+        self.catch_up_with_probes();
+        if ending == Ending::Detached {
+            self.retire(|_| Some(ending));
+        }
+        let (job, ended) = (self.inputs.job, Instant::now());
         self.retire(|source| (source.pid == job).then_some(ending));
         self.retire_ended();
-        while self
-            .sources
-            .iter()
-            .any(|source| source.intake.driver_calls > 0 || source.intake.recorder.used_gpu())
-            && ended.elapsed() < GRACE
-        {
-            self.read_rings();
+        let uses_gpu = |source: &Source| source.intake.driver_calls > 0 || source.intake.recorder.used_gpu();
+        while self.sources.iter().any(uses_gpu) && ended.elapsed() < GRACE {
+            self.read_sources();
             self.retire_ended();
         }
         self.retire(|_| Some(Ending::Outlived));
+        self.inputs.probes.into_iter().for_each(Probes::remove);
         Outcome { drawn_failures: self.newsroom.close(), ..self.outcome }
     }
 
-    fn read_rings(&mut self) {
+    fn read_sources(&mut self) {
         self.admit();
-        let records: usize =
-            self.sources.iter_mut().map(|source| source.drain(false, &mut self.newsroom)).sum();
+        // Only those that are there now, as more may come as fast as they are taken.
+        for _ in 0..self.inputs.probes.as_ref().map_or(0, |probes| probes.words.len()) {
+            self.hear_probes(Instant::now());
+        }
+        let mut records = 0;
+        for source in &mut self.sources {
+            records += source.drain(false, self.probed_ns, &mut self.newsroom);
+            if let Some(wish) = source.intake.recorder.wish.take() {
+                let scope = Scope::Driver { from_start: wish.from_start };
+                self.inputs.probes.get_or_insert_with(Probes::start).follow(source.pid, scope);
+                source.wish = Some(wish);
+            }
+        }
         // Pausing keeps the reader off the cache lines that the job is writing.
         self.pause_ms = if records == 0 { (self.pause_ms * 2).clamp(2, 16) } else { 2 };
-        if records < 20_000 {
-            self.mailbox.wait(self.pause_ms);
+        match &self.inputs.mailbox {
+            _ if records >= 20_000 => {}
+            Some(mailbox) => mailbox.wait(self.pause_ms),
+            None => thread::sleep(Duration::from_millis(self.pause_ms.into())),
         }
     }
 
-    /// The job's first process is left for the launcher, which learns how it ended.
+    fn hear_probes(&mut self, deadline: Instant) -> Option<()> {
+        let word = self.inputs.probes.as_ref()?.words.recv_deadline(deadline).ok()?;
+        let index_of = |sources: &[Source], pid| sources.iter().position(|source| source.pid == pid);
+        match word {
+            Word::Followed(pid, result) => {
+                if let Some(index) = index_of(&self.sources, pid) {
+                    self.sources[index].grant(result, &mut self.newsroom);
+                }
+            }
+            Word::News(News::Records(pid, batch)) => {
+                if self.inputs.mailbox.is_none() && index_of(&self.sources, pid).is_none() {
+                    self.add_source(pid, None);
+                }
+                if let Some(batches) =
+                    index_of(&self.sources, pid).and_then(|index| self.sources[index].probed.as_mut())
+                {
+                    batches.push_back(batch);
+                }
+            }
+            Word::News(News::Ended(pid)) => {
+                if let Some(index) = index_of(&self.sources, pid) {
+                    self.sources.remove(index).finish(Ending::Gone, &mut self.newsroom, &mut self.outcome);
+                }
+            }
+            Word::News(News::Failed(pid, reason)) => {
+                self.newsroom.say_once(format!("process {pid} is not fully traced: {reason}"))
+            }
+            Word::News(News::UpTo(time_ns)) => self.probed_ns = time_ns,
+        }
+        Some(())
+    }
+
+    fn catch_up_with_probes(&mut self) {
+        let (now, deadline) = (now_ns(), Instant::now() + GRACE);
+        let is_needed =
+            self.inputs.mailbox.is_none() || self.sources.iter().any(|source| source.probed.is_some());
+        while is_needed
+            && self.probed_ns < now
+            && Instant::now() < deadline
+            && self.hear_probes(deadline).is_some()
+        {}
+    }
+
+    /// The job's first process is left for the launcher, which learns how it ended. The uprobes say when one ends
+    /// that has no agent.
     fn retire_ended(&mut self) {
-        let job = self.job;
-        self.retire(|source| (source.pid != job && !source.liveness.is_running()).then_some(Ending::Gone));
+        let job = self.inputs.job;
+        self.retire(|source| {
+            (source.pid != job && source.ring.is_some() && !source.liveness.is_running())
+                .then_some(Ending::Gone)
+        });
     }
 
     fn admit(&mut self) {
-        while let Some((pid, ring)) = self.mailbox.receive() {
+        while let Some((pid, ring)) = self.inputs.mailbox.as_ref().and_then(Mailbox::receive) {
             // A second ring from one id means that the process has run `exec`.
             self.retire(|source| (source.pid == pid).then_some(Ending::Gone));
             match ring {
-                Ok(ring) => {
-                    let recorder = Recorder::new(pid, self.folder.clone(), &self.payload);
-                    let (intake, meter) =
-                        (Intake::new(recorder, pid, self.symbolizer.clone()), self.gauge.meter());
-                    self.sources.push(Source { pid, liveness: Liveness::of(pid), ring, intake, meter });
-                }
+                Ok(ring) => self.add_source(pid, Some(ring)),
                 Err(error) => self.newsroom.say(format!("process {pid} is not traced: {error}")),
             }
         }
     }
 
+    fn add_source(&mut self, pid: u32, ring: Option<Consumer>) {
+        let recorder = Recorder::new(pid, self.folder.clone(), &self.inputs.payload);
+        let intake = Intake::new(recorder, pid, self.symbolizer.clone());
+        self.sources.push(Source::new(pid, ring, intake, self.gauge.meter()));
+    }
+
     fn retire(&mut self, ending_of: impl Fn(&Source) -> Option<Ending>) {
-        self.sources.retain_mut(|source| {
-            let Some(ending) = ending_of(source) else { return true };
-            source.drain(ending != Ending::Outlived, &mut self.newsroom);
-            source.intake.catch_up(true, &mut self.newsroom);
-            source.intake.recorder.note_losses(&source.ring);
-            source.intake.recorder.finish(ending, &self.newsroom, &mut self.outcome);
-            false
-        });
+        let endings: Vec<_> =
+            self.sources.iter().filter_map(|source| Some((source.pid, ending_of(source)?))).collect();
+        if !endings.is_empty() && self.inputs.mailbox.is_some() {
+            self.catch_up_with_probes();
+        }
+        for (pid, ending) in endings {
+            for source in self.sources.extract_if(.., |source| source.pid == pid) {
+                source.finish(ending, &mut self.newsroom, &mut self.outcome);
+            }
+        }
     }
 }

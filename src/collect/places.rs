@@ -1,7 +1,7 @@
 //! Works out whose code a frame is, while the job's files are at hand, so that a reader needs none of them.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gpuleak_analysis::Process;
 use gpuleak_format::{Frame, Native, Origin};
@@ -14,6 +14,8 @@ const LONGEST_SOURCE_LINE: usize = 200;
 
 #[derive(Default)]
 pub struct Places {
+    /// Where the job's `/` is, if it is not gpuleak's.
+    pub root: Option<PathBuf>,
     /// The file that was read last, and its text.
     source: (String, String),
 }
@@ -73,6 +75,10 @@ impl Places {
     fn source_line(&mut self, path: &str, line: u32, process: &Process) -> Option<String> {
         if self.source.0 != path {
             let file = Path::new(&process.identity.folder).join(path);
+            let file = self
+                .root
+                .as_ref()
+                .map_or(file.clone(), |root| root.join(file.strip_prefix("/").unwrap_or(&file)));
             let plain =
                 fs::metadata(&file).is_ok_and(|found| found.is_file() && found.len() <= LARGEST_SOURCE_FILE);
             let bytes = plain.then(|| fs::read(file).ok()).flatten().unwrap_or_default();

@@ -1,13 +1,14 @@
 //! Turns one process's ring records into events and notes, and checks the ledger against the allocator.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
 use gpuleak_analysis::MarkBook;
 use gpuleak_format::ring::Consumer;
 use gpuleak_format::wire::{Action, Counters, DriverCall, Key, Message, Record, Report, Reserves};
 use gpuleak_format::{
-    Allocator, BlockState, Change, Device, Ending, Fact, FailedRequest, Identity, Layer, MarkKind, Memory,
-    NO_STACK, Snapshot, Sum,
+    Allocator, BlockState, Change, Device, DeviceInfo, Ending, Fact, FailedRequest, Identity, Layer,
+    MarkKind, Memory, NO_PRIVILEGE, NO_STACK, Snapshot, Sum,
 };
 use rustc_hash::FxHashMap;
 
@@ -19,7 +20,16 @@ use super::journal::Journal;
 use crate::launch::folder::RunFolder;
 use crate::symbols::{Library, Symbol};
 
+/// An agent's request for uprobes.
+pub struct Wish {
+    pub from_start: bool,
+    pub cupti_failure: Option<String>,
+}
+
 pub struct Recorder {
+    pub wish: Option<Wish>,
+    /// How often the pools' reserves have changed.
+    pub polls: u64,
     journal: Journal,
     stacks: StackNames,
     beat: Beat,
@@ -48,6 +58,8 @@ impl Recorder {
             ..Identity::default()
         };
         Self {
+            wish: None,
+            polls: 0,
             journal,
             stacks: StackNames::new(payload),
             beat: Beat::default(),
@@ -99,24 +111,33 @@ impl Recorder {
         self.stacks.define_frame(key, "", None, "code outside any library", &mut self.journal);
     }
 
-    /// The driver's path, and the UUID of each device in use.
-    pub fn devices_to_measure(&self) -> Option<(String, Vec<(Device, String)>)> {
+    /// The driver's path, and each device in use with its UUID. After an attach, NVML has to find those.
+    pub fn devices_to_measure(&self) -> Option<(Option<String>, Vec<(Device, Option<String>)>)> {
         let Journal { process, ledger, .. } = &self.journal;
-        let is_used = |device| ledger.device(device).is_some() || process.devices.len() == 1;
-        let devices = process.devices.values().filter(|info| is_used(info.device));
-        let devices: Vec<_> = devices.filter_map(|info| Some((info.device, info.uuid.clone()?))).collect();
-        self.driver_path.clone().zip((!devices.is_empty()).then_some(devices))
+        let mut devices: Vec<_> = ledger.devices().map(|(device, _)| device).collect();
+        if devices.is_empty() && process.devices.len() == 1 {
+            devices.extend(process.devices.keys());
+        }
+        let uuid = |device| process.devices.get(&device).and_then(|info| info.uuid.clone());
+        let devices = devices.into_iter().map(|device| (device, uuid(device)));
+        let devices: Vec<_> =
+            devices.filter(|(_, uuid)| uuid.is_some() || process.before_attach.is_some()).collect();
+        (!devices.is_empty()).then(|| (self.driver_path.clone(), devices))
     }
 
-    /// Keeps the sum at which most was used, and of those, most was live.
+    /// Keeps the sum at which most was used, and of those, most was live. A pool's reserve can come late.
     pub fn note_used(&mut self, device: Device, bytes: u64) {
         let sum = MarkBook::sum(&self.journal.process, &self.journal.ledger, device, Some(bytes));
-        let rank = |sum: &Sum| (sum.used_bytes, sum.live_bytes);
+        let rank = |sum: &Sum| (sum.used_bytes, sum.live_bytes, Reverse(sum.unattributed_bytes));
         if sum.used_bytes.is_some()
             && self.journal.process.sums.get(&device).is_none_or(|best| rank(&sum) > rank(best))
         {
             self.journal.state(Fact::Sum(sum));
         }
+    }
+
+    pub fn note_device(&mut self, info: DeviceInfo) {
+        self.journal.state(Fact::Device(info));
     }
 
     pub fn note_unmeasured(&mut self, reason: String) {
@@ -240,12 +261,26 @@ impl Recorder {
 
     fn message(&mut self, message: Message, stack: Key, newsroom: &mut Newsroom) {
         match message {
-            Message::Hello { command, folder } => {
+            Message::Hello { command, folder, home } => {
+                let known = self.journal.process.identity.clone();
                 self.journal.state(Fact::Started(Identity {
                     command,
                     folder,
-                    ..self.journal.process.identity.clone()
+                    home: home.unwrap_or(known.home),
+                    ..known
                 }));
+            }
+            Message::Attached { has_own_root } => {
+                self.driver.has_elders = true;
+                if has_own_root {
+                    self.stacks.read_sources_below(
+                        format!("/proc/{}/root", self.journal.process.identity.pid).into(),
+                    );
+                }
+                self.journal.state(Fact::Attached(self.stacks.id(stack)));
+            }
+            Message::WantProbes { from_start, cupti_failure } => {
+                self.wish = Some(Wish { from_start, cupti_failure })
             }
             Message::Fact(fact) => self.fact(fact, newsroom),
             Message::Mark { kind, since, counters } => {
@@ -267,16 +302,23 @@ impl Recorder {
                 }
                 self.journal.snapshot(&snapshot);
             }
-            Message::Reserves(devices) => devices.into_iter().for_each(|reserves| self.reserves(reserves)),
+            Message::Reserves(devices) => {
+                self.polls += 1;
+                devices.into_iter().for_each(|reserves| self.reserves(reserves));
+            }
             Message::DriverPath(path) => self.driver_path = Some(path),
             Message::Scan(scan) => self.journal.scan(&scan),
         }
     }
 
-    fn fact(&mut self, fact: Fact, newsroom: &mut Newsroom) {
+    pub fn fact(&mut self, fact: Fact, newsroom: &mut Newsroom) {
         let changes_sight = matches!(fact, Fact::Allocator(_) | Fact::Sight { .. });
         self.started_cuda |= matches!(fact, Fact::Sight { .. });
-        if let Fact::Sight { layer: Layer::Driver, blind: Some(reason) } = &fact {
+        // Before the job starts, gpuleak says itself that it lacks the privilege.
+        if let Fact::Sight { layer: Layer::Driver, blind: Some(reason) } = &fact
+            && reason != NO_PRIVILEGE
+            && self.journal.process.before_attach.is_none()
+        {
             newsroom.say_once(format!("driver memory is unknown from here on: {reason}"));
         }
         self.journal.state(fact);
@@ -311,12 +353,16 @@ impl Recorder {
         }
     }
 
-    pub fn note_losses(&mut self, ring: &Consumer) {
-        let (lost_events, process) = (ring.lost().saturating_add(self.unreadable), &self.journal.process);
+    pub fn note_losses(&mut self, ring: Option<&Consumer>) {
+        let process = &self.journal.process;
+        let by_probes =
+            process.losses.map_or(0, |losses| losses.full_ring.saturating_add(losses.too_many_calls));
+        let lost_events =
+            ring.map_or(0, Consumer::lost).saturating_add(self.unreadable).saturating_add(by_probes);
         if (lost_events, self.mismatches) != (process.lost_events, process.ledger_mismatches) {
             self.journal.state(Fact::Faults { lost_events, ledger_mismatches: self.mismatches });
         }
-        if ring.abandoned() && !std::mem::replace(&mut self.abandoned, true) {
+        if ring.is_some_and(Consumer::abandoned) && !std::mem::replace(&mut self.abandoned, true) {
             let blind = Some("gpuleak's agent failed and turned itself off; please report this".to_owned());
             for layer in [Layer::Live, Layer::Driver] {
                 self.journal.state(Fact::Sight { layer, blind: blind.clone() });

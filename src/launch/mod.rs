@@ -3,8 +3,8 @@
 pub mod folder;
 mod job;
 mod payload;
-mod results;
-mod signals;
+pub mod results;
+pub mod signals;
 mod witness;
 
 use std::io::ErrorKind;
@@ -19,8 +19,8 @@ use payload::Payload;
 use signals::Inherited;
 use witness::Witness;
 
-use crate::cli::{Threshold, TraceArguments};
-use crate::collect::{Collector, Mailbox};
+use crate::cli::{Backend, Threshold, TraceArguments};
+use crate::collect::{Collector, Inputs, Mailbox, Probes};
 use crate::view::say;
 
 pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
@@ -32,7 +32,8 @@ pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
     let payload = Payload::unpack()?;
     let mailbox = Mailbox::open(&payload.socket())?;
     let folder = RunFolder::claim(arguments.output.as_deref())?;
-    let job = match Job::start(&arguments.command, payload.environment(arguments), inherited) {
+    let backend = choose_backend(arguments.backend);
+    let job = match Job::start(&arguments.command, payload.environment(arguments, backend), inherited) {
         Ok(job) => job,
         Err(error) => {
             folder.give_up();
@@ -46,7 +47,11 @@ pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
     };
 
     // From here on nothing that fails may change how the job runs or ends.
-    let collector = Collector::start(mailbox, folder.clone(), payload.folder().into(), job.pid());
+    let probes = (backend == Some("ebpf")).then(Probes::start);
+    let collector = Collector::start(
+        Inputs { mailbox: Some(mailbox), probes, payload: payload.folder().into(), job: job.pid() },
+        folder.clone(),
+    );
     let ending = job.wait(witness)?;
     let outcome = collector.finish(ending);
     drop(payload);
@@ -61,4 +66,17 @@ pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
         return Ok(ExitCode::from(Threshold::STATUS));
     }
     Ok(signals::end_as(ending))
+}
+
+/// What the agent is told. Without a word, it uses CUPTI.
+fn choose_backend(wanted: Backend) -> Option<&'static str> {
+    match (wanted, gpuleak_bpf::check_privilege()) {
+        (Backend::Auto, Ok(())) => Some("auto"),
+        (Backend::Ebpf, Ok(())) => Some("ebpf"),
+        (Backend::Ebpf, Err(error)) => {
+            say(format!("only PyTorch's allocator is traced: {error:#}"));
+            Some("none")
+        }
+        (Backend::Auto, Err(_)) | (Backend::Cupti, _) => None,
+    }
 }

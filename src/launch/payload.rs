@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
-use gpuleak_format::wire::{NATIVE_VARIABLE, NO_HOLDERS_VARIABLE, SOCKET_VARIABLE};
+use gpuleak_format::wire::{BACKEND_VARIABLE, NATIVE_VARIABLE, NO_HOLDERS_VARIABLE, SOCKET_VARIABLE};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use tempfile::TempDir;
 
@@ -57,7 +57,11 @@ impl Payload {
     }
 
     /// The variables to set for the job. `LD_PRELOAD` is not among them.
-    pub fn environment(&self, arguments: &TraceArguments) -> Vec<(&'static str, OsString)> {
+    pub fn environment(
+        &self,
+        arguments: &TraceArguments,
+        backend: Option<&str>,
+    ) -> Vec<(&'static str, OsString)> {
         let existing = |name| env::var_os(name).filter(|value| !value.is_empty());
         let mut python_path = self.folder().join("python").into_os_string();
         if let Some(rest) = existing("PYTHONPATH") {
@@ -66,10 +70,14 @@ impl Payload {
         let mut variables = vec![("PYTHONPATH", python_path), (SOCKET_VARIABLE, self.socket().into())];
         let flags = [(NO_HOLDERS_VARIABLE, arguments.no_holders), (NATIVE_VARIABLE, arguments.native)];
         variables.extend(flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| (name, "1".into())));
+        variables.extend(backend.map(|backend| (BACKEND_VARIABLE, backend.into())));
         if existing(INJECTION_VARIABLE).is_some_and(|library| !Path::new(&library).ends_with(AGENT)) {
-            say(format!(
-                "{INJECTION_VARIABLE} is in use by another tool, so only PyTorch's allocator is traced"
-            ));
+            let traced = if matches!(backend, Some("auto" | "ebpf")) {
+                "processes that use PyTorch are"
+            } else {
+                "PyTorch's allocator is"
+            };
+            say(format!("{INJECTION_VARIABLE} is in use by another tool, so only {traced} traced"));
         } else {
             variables.push((INJECTION_VARIABLE, self.folder().join(AGENT).into()));
         }

@@ -92,6 +92,6 @@ pub fn end_as(ending: Ending) -> ExitCode {
             ExitCode::from(128u8.wrapping_add(number as u8))
         }
         Ending::Status(status) => ExitCode::from(status as u8),
-        Ending::Gone | Ending::Outlived => ExitCode::FAILURE,
+        Ending::Gone | Ending::Outlived | Ending::Detached => ExitCode::FAILURE,
     }
 }

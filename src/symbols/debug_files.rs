@@ -39,6 +39,7 @@ pub fn open(Library { path, build_id }: &Library, pid: u32) -> Vec<Loader> {
     let same_build =
         |path: PathBuf| header(&path).filter(|found| found.build_id == *build_id).map(|found| (path, found));
     let own = [path.into(), format!("/proc/{pid}/root{path}").into()].into_iter().find_map(same_build);
+    let own = own.or_else(|| deleted(path, pid).and_then(same_build));
     let by_id = build_id
         .split_at_checked(2)
         .map(|(start, rest)| format!("{SYSTEM_FOLDER}/.build-id/{start}/{rest}.debug"));
@@ -55,4 +56,12 @@ pub fn open(Library { path, build_id }: &Library, pid: u32) -> Vec<Loader> {
     };
     let split = by_id.and_then(|path| same_build(path.into())).or_else(by_link);
     split.iter().chain(&own).filter_map(|(path, _)| Loader::new(path).ok()).collect()
+}
+
+/// With the privilege, a file that is gone from the disk can be read through a process that has it mapped.
+fn deleted(path: &str, pid: u32) -> Option<PathBuf> {
+    let mapped = fs::read_dir(format!("/proc/{pid}/map_files")).ok()?.flatten().map(|entry| entry.path());
+    mapped
+        .into_iter()
+        .find(|link| link.read_link().is_ok_and(|target| target == Path::new(&format!("{path} (deleted)"))))
 }

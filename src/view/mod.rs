@@ -6,6 +6,7 @@ pub mod findings;
 pub mod flamegraph;
 pub mod folded;
 pub mod markdown;
+pub mod notices;
 pub mod report;
 pub mod scene;
 pub mod terminal;

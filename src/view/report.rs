@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use gpuleak_analysis::{Case, DeviceLedger, Failure, MarkBook, Process, Severity};
 use gpuleak_format::{
-    BlockState, Device, Ending, Figures, Frame, Layer, Mark, MarkKind, Memory, Snapshot, Sum,
+    BlockState, Device, Ending, Figures, Frame, Layer, Losses, Mark, MarkKind, Memory, Snapshot, Sum,
 };
 use serde::Serialize;
 
 use super::findings::{FailureReport, FindingReport, HoldingReport, verdict};
+use super::notices::notices;
 use super::scene::{Scene, Shown};
 use crate::moment::Moment;
 use crate::trace::Trace;
@@ -39,6 +40,9 @@ pub struct ProcessReport<'a> {
     pub events: u64,
     lost_events: u64,
     ledger_mismatches: u64,
+    /// By cause, where uprobes lost anything.
+    losses: Option<Losses>,
+    attached: bool,
     run: &'a str,
     trace: String,
     command: &'a [String],
@@ -203,6 +207,8 @@ impl<'a> ProcessReport<'a> {
             events: totals.map(|totals| totals.allocations + totals.frees + totals.driver_calls).sum(),
             lost_events: process.lost_events,
             ledger_mismatches: process.ledger_mismatches,
+            losses: process.losses,
+            attached: process.before_attach.is_some(),
             run: &process.identity.run,
             trace: trace.path.file_name().unwrap_or_default().to_string_lossy().into(),
             command: &process.identity.command,
@@ -221,27 +227,6 @@ impl<'a> ProcessReport<'a> {
                 .collect::<Result<_>>()?,
         })
     }
-}
-
-pub fn notices(trace: &Trace) -> Vec<String> {
-    let blind = [(Layer::Live, "live memory"), (Layer::Driver, "driver memory")]
-        .into_iter()
-        .filter(|(layer, _)| *layer == Layer::Driver || trace.process.has_pytorch())
-        .filter_map(|(layer, name)| Some(format!("{name} is unknown: {}", trace.process.blindness(layer)?)));
-    let unmarked = (trace.process.sees(Layer::Live) && trace.process.allocator.is_none()).then(|| {
-        "there are no step, load or Lightning marks: gpuleak's Python bootstrap did not see this process \
-         import PyTorch (python -I, -E or -S, or a replaced PYTHONPATH, keeps it out, and it misses a \
-         module that is run with exec_module)"
-            .into()
-    });
-    trace
-        .shortfall
-        .iter()
-        .cloned()
-        .chain(blind)
-        .chain(unmarked)
-        .chain(trace.process.notices.iter().cloned())
-        .collect()
 }
 
 impl<'a> DeviceReport<'a> {
@@ -269,7 +254,7 @@ impl<'a> DeviceReport<'a> {
             pinned: from_driver(Shown::Pinned)?,
             imported: sees_driver
                 .then(|| allocations.filter(|block| block.memory == Memory::Imported).count()),
-            driver_bytes: ledger.device(device).filter(|_| sees_driver).map(by_kind),
+            driver_bytes: ledger.device(device).filter(|_| trace.process.has_driver_totals()).map(by_kind),
             memory: trace.process.sums.get(&device).copied().unwrap_or(MarkBook::sum(
                 &trace.process,
                 &ledger,

@@ -1,6 +1,6 @@
 //! What was live on one device at one moment: the subject of a flamegraph.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 use gpuleak_analysis::{Ledger, Process, Usage};
 use gpuleak_format::{Device, Layer};
@@ -46,10 +46,7 @@ impl<'a> Scene<'a> {
         } else {
             at.find(trace, device)?
         };
-        let since = since.map(|since| since.find(trace, device)).transpose()?;
-        if let Some(since) = &since {
-            ensure!(since.position <= at.position, "--since {} comes after --at {}", since.name, at.name);
-        }
+        let since = since.map(|since| since.find_before(&at, trace, device)).transpose()?;
         Ok(Self::in_ledger(&trace.process, &trace.ledger_at(at.position)?, device, at, since, shown))
     }
 
@@ -64,6 +61,7 @@ impl<'a> Scene<'a> {
         let (ledger, born) = (ledger.device(device), since.as_ref().map(|since| since.position));
         let mut usage = Usage::of(
             ledger.filter(|_| matches!(shown, Shown::All | Shown::Live) && process.sees(Layer::Live)),
+            process,
             born,
         );
         let live_bytes = usage.bytes();

@@ -52,6 +52,7 @@ pub fn status(report: &ProcessReport) -> String {
         }
         Some(Ending::Gone) => "ended".into(),
         Some(Ending::Outlived) => "still running when the job ended".into(),
+        Some(Ending::Detached) => "left running".into(),
         None => "end not recorded".into(),
     };
     let faults = match (process.lost_events, process.ledger_mismatches) {
@@ -145,7 +146,8 @@ pub fn mark_rows(marks: &[MarkReport], device: Device) -> Vec<[String; 5]> {
     });
     let mut rows: Vec<_> = shown
         .filter_map(|shown| {
-            let found = on(shown, device)?.figures;
+            let found = Some(on(shown, device)?.figures)
+                .filter(|found| found.live_bytes.or(found.driver_bytes).is_some())?;
             let [live, peak, reserved, driver] =
                 [found.live_bytes, found.peak_live_bytes, found.reserved_bytes, found.driver_bytes]
                     .map(size_or_unknown);

@@ -12,3 +12,9 @@ assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
 
 def reports_received():
     return ctypes.c_long.in_dll(library, "reports_received").value
+
+
+def is_probed():
+    """Whether the allocator's report starts with a breakpoint."""
+    report = library._ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE
+    return ctypes.string_at(ctypes.cast(report, ctypes.c_void_p).value, 1) == b"\xcc"

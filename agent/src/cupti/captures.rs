@@ -4,9 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-const RELAXED_MODE: u32 = 2;
-/// The default streams. The one that can be captured is each thread's own.
-const LAST_DEFAULT_STREAM: u64 = 2;
+use gpuleak_abi::driver::{LAST_DEFAULT_STREAM, RELAXED_CAPTURE};
 
 static STREAMS: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
 
@@ -21,7 +19,7 @@ fn key(stream: u64) -> u64 {
 
 pub fn begin(stream: u64, mode: u32) -> Option<()> {
     STREAMS.iter().find(|slot| slot.compare_exchange(0, key(stream), Relaxed, Relaxed).is_ok())?;
-    (mode != RELAXED_MODE).then(|| STRICT.set(key(stream)))
+    (mode != RELAXED_CAPTURE).then(|| STRICT.set(key(stream)))
 }
 
 pub fn end(stream: u64) {

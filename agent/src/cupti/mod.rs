@@ -1,27 +1,27 @@
 //! The driver layer: CUPTI's callbacks for the calls that change memory.
 #![allow(unsafe_code)]
 
-mod calls;
 mod captures;
+mod find;
+mod parameters;
 pub mod pools;
 #[cfg(test)]
 mod tests;
-mod watcher;
+pub mod watcher;
 
-use std::ffi::{CString, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use calls::{CALLS, Call, Effect, Parameters, Shape};
+use gpuleak_abi::driver::{CALLS, Call, Effect, Observed, Shape};
+use gpuleak_format::clock::now_ns;
 use gpuleak_format::wire::{Action, DriverCall, NO_KEY, Record};
 use gpuleak_format::{Device, Fact, Layer, Memory};
+use parameters::Parameters;
 
-use crate::channel::{Channel, guarded, now_ns};
-use crate::got::Image;
+use crate::channel::{Channel, guarded};
 use crate::holders::alarm;
-use crate::symbols::Library;
 use crate::{allocator, devices, exit, mixed_stacks};
 
 const DRIVER_DOMAIN: u32 = 1;
@@ -68,14 +68,7 @@ static RELEASED: AtomicBool = AtomicBool::new(false);
 pub static POOLS_MAKE_BLOCKS: AtomicBool = AtomicBool::new(false);
 
 fn load() -> Option<Api> {
-    let library =
-        match std::env::var_os("GPULEAK_CUPTI") {
-            Some(path) => Library::load(&CString::new(path.into_vec()).ok()?),
-            // SAFETY: the library is pinned straight away.
-            None => unsafe { Image::find("libcupti") }.and_then(|image| Library::loaded(image.path)).or_else(
-                || [c"libcupti.so.13", c"libcupti.so.12", c"libcupti.so"].into_iter().find_map(Library::load),
-            ),
-        }?;
+    let library = find::cupti()?;
     // SAFETY: `Api` has the signatures of cupti_callbacks.h and cupti_activity.h.
     unsafe {
         Some(Api {
@@ -161,7 +154,7 @@ unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const c_void
 unsafe fn on_driver_call(channel: Channel, call: &Call, data: &CallData) -> Option<()> {
     // SAFETY: the caller promises it. `result` is set at exit.
     let (effect, entered_at, device) = unsafe {
-        let (parameters, scratch) = (Parameters::at(data.parameters)?, data.scratch.as_mut()?);
+        let (mut parameters, scratch) = (Parameters::at(data.parameters)?, data.scratch.as_mut()?);
         if data.site == AT_ENTRY {
             *scratch = channel.offset();
             parameters.before(call.shape);

@@ -7,8 +7,10 @@ use std::mem::offset_of;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::calls::{Array, CALLS, FlatArray, Properties};
+use gpuleak_abi::driver::{Array, FlatArray, Properties};
+
 use super::*;
+use crate::symbols::Library;
 
 fn root() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))

@@ -11,6 +11,7 @@ use crate::channel::{Channel, guarded};
 use crate::{devices, exit, threads};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const MOST_ATTEMPTS: u32 = 600;
 
 static WATCHER: OnceLock<Thread> = OnceLock::new();
 static WOKEN: AtomicBool = AtomicBool::new(false);
@@ -19,6 +20,21 @@ pub fn start() {
     if let Some(thread) = threads::spawn(watch) {
         let _ = WATCHER.set(thread);
     }
+}
+
+/// No callback will say when the driver has started, so it is asked until it names a device.
+pub fn start_unprompted() {
+    threads::spawn(|| {
+        let mut is_described = false;
+        for _ in 0..MOST_ATTEMPTS {
+            thread::sleep(POLL_INTERVAL);
+            let describe =
+                |channel| pools::while_driver_lasts(|| is_described = devices::describe(channel).is_some());
+            if guarded(|| Channel::current().map(describe)).is_none() || is_described {
+                return;
+            }
+        }
+    });
 }
 
 /// The process has used the driver's memory.

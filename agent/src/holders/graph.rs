@@ -1,6 +1,8 @@
 //! The objects that a scan visits, and who refers to whom.
 
-use std::time::Instant;
+use std::time::Duration;
+
+use gpuleak_format::clock::thread_time;
 
 use super::index::Index;
 use super::kinds::{Kind, Kinds};
@@ -77,7 +79,7 @@ pub struct Explorer<'a, 'b> {
     pub tensors: &'b mut Tensors<'a>,
     pub arena: &'a Arena,
     pub ids: Index,
-    pub deadline: Instant,
+    pub deadline: Duration,
     pub visits: u32,
     pub children: Vec<Object<'a>>,
     /// A list of every object that the collector tracks, for a full scan.
@@ -114,7 +116,7 @@ impl<'a> Explorer<'a, '_> {
     fn has_room(&mut self) -> bool {
         self.visits += 1;
         self.graph.nodes.len() < MOST_NODES
-            && (!self.visits.is_multiple_of(VISITS_PER_CLOCK_READING) || Instant::now() < self.deadline)
+            && (!self.visits.is_multiple_of(VISITS_PER_CLOCK_READING) || thread_time() < self.deadline)
     }
 
     #[inline]
@@ -225,6 +227,6 @@ impl<'a> Explorer<'a, '_> {
             self.graph.nodes[to as usize].is_linked_natively = true;
             self.graph.edges.push(Edge { to, link: Some(link) });
         }
-        Instant::now() < self.deadline
+        thread_time() < self.deadline
     }
 }

@@ -8,6 +8,7 @@ mod graph;
 mod index;
 mod kinds;
 mod liveness;
+mod modules;
 mod names;
 mod paths;
 mod plan;
@@ -18,15 +19,15 @@ pub mod summons;
 mod tensors;
 
 use std::sync::{Mutex, OnceLock};
-use std::time::Instant;
 
+use gpuleak_format::clock::thread_time;
 use gpuleak_format::wire::Message;
 use gpuleak_format::{Fact, Scan};
 use plan::{Mystery, Plan};
 
 use crate::backward;
 use crate::channel::Channel;
-use crate::python::{Gil, Lasting, Object};
+use crate::python::{Gil, Lasting, Object, Paused};
 
 /// The types and functions that the bootstrap has gathered, in a dict.
 static KIT: OnceLock<Lasting> = OnceLock::new();
@@ -36,6 +37,7 @@ static PLAN: Mutex<Option<Plan>> = Mutex::new(None);
 pub fn start(kit: Object, scans: bool) -> Option<()> {
     KIT.set(Lasting::new(kit)).ok()?;
     summons::start()?;
+    Paused::prepare(kit.entry(c"gc")?)?;
     if scans {
         let plan = Plan::new();
         alarm::set(|so_far| plan.gap(so_far));
@@ -86,9 +88,9 @@ pub fn look(gil: Gil, is_final: bool) -> Option<()> {
 }
 
 fn timed_scan(kit: Object, plan: &mut Plan, full: bool, is_final: bool, channel: Channel) -> Option<Scan> {
-    let (limit, began) = (plan.room(full, is_final)?, Instant::now());
-    let scan = scan::scan(kit, full, limit);
-    plan.spend(full, is_final, began.elapsed());
+    let (limit, began) = (plan.room(full, is_final)?, thread_time());
+    let scan = scan::scan(kit, &mut plan.modules, full, limit);
+    plan.spend(full, is_final, thread_time().saturating_sub(began));
     if scan.is_none() {
         channel.state(Fact::Notice("holders are unknown: the scan failed on this Python or PyTorch".into()));
     }

@@ -4,9 +4,12 @@ use std::time::{Duration, Instant};
 
 use gpuleak_format::{NextUse, Root, Scan};
 
-/// Seconds for the first minute, and a share of the time after it.
-const QUICK: (f64, f64) = (0.16, 0.004);
-const FULL: (f64, f64) = (0.9, 0.01);
+use super::modules::Modules;
+
+/// Seconds for the first minute, and a share of the time after it. They are the scanning thread's own seconds, so
+/// that a busy machine changes no verdict.
+const QUICK: (f64, f64) = (0.25, 0.004);
+const FULL: (f64, f64) = (0.8, 0.01);
 /// For the quick scans after a failed allocation, and for that at the exit.
 const FINAL: (f64, f64) = (0.1, 0.001);
 const FIRST_MINUTE: Duration = Duration::from_secs(60);
@@ -82,6 +85,7 @@ impl Mystery {
 }
 
 pub struct Plan {
+    pub modules: Modules,
     began: Instant,
     quick: Budget,
     full: Budget,
@@ -94,7 +98,15 @@ pub struct Plan {
 impl Plan {
     pub fn new() -> Self {
         let [quick, full, last] = [QUICK, FULL, FINAL].map(Budget::new);
-        Self { began: Instant::now(), quick, full, last, last_quick: Duration::ZERO, known: USUAL }
+        Self {
+            modules: Modules::default(),
+            began: Instant::now(),
+            quick,
+            full,
+            last,
+            last_quick: Duration::ZERO,
+            known: USUAL,
+        }
     }
 
     fn budget(&mut self, full: bool, is_final: bool) -> &mut Budget {

@@ -1,17 +1,18 @@
 //! Where paths start: the variables of frames and modules, and `atexit`'s entries.
 
-use std::time::Instant;
+use std::time::Duration;
 
+use gpuleak_format::clock::thread_time;
 use gpuleak_format::{NextUse, Root};
 use rustc_hash::FxHashSet;
 
 use super::kinds::Kinds;
 use super::liveness::{Flow, Name, Opcodes};
+use super::modules::{Modules, Owner, name_of, owner_of};
 use crate::python::{self, Object, Scope};
 
-/// The bootstrap's own frames and modules start with these, and are no roots.
+/// The bootstrap's own frames start with this, and are no roots.
 const OWN_FILES: &str = "<gpuleak";
-const OWN_MODULES: &str = "_gpuleak";
 const LAST_EXCEPTION: [&std::ffi::CStr; 3] = [c"last_value", c"last_exc", c"last_traceback"];
 
 #[derive(Clone, Copy)]
@@ -68,8 +69,14 @@ fn text_in<'a>(namespace: Object<'a>, key: &std::ffi::CStr) -> Option<&'a str> {
 }
 
 impl<'a> Roots<'a> {
-    /// Without `full`, libraries' modules are left out. After `deadline`, every variable counts as in use.
-    pub fn find(kit: Object<'a>, kinds: &Kinds<'a>, full: bool, deadline: Instant) -> Option<Self> {
+    /// Without `full`, libraries' modules are left out. Once the time is up, every variable counts as in use.
+    pub fn find(
+        kit: Object<'a>,
+        kinds: &Kinds<'a>,
+        modules: &mut Modules,
+        full: bool,
+        time_for_bytecode: Duration,
+    ) -> Option<Self> {
         let numbers = |name| Some(kit.entry(name)?.items().filter_map(Object::number).collect());
         let opcodes = Opcodes {
             names: kit.entry(c"opcodes")?.items().map(|name| name.text().unwrap_or_default()).collect(),
@@ -79,7 +86,8 @@ impl<'a> Roots<'a> {
         let mut frames = python::running(kit.gil())?;
         frames.retain(|(scope, _)| !file_of(*scope).starts_with(OWN_FILES));
         let mut roots = Self::default();
-        let (users, libraries) = roots.namespaces(kit, kinds, &frames)?;
+        let (users, libraries) = roots.namespaces(kit, kinds, &frames, modules, full)?;
+        let deadline = thread_time() + time_for_bytecode;
         for namespace in users {
             let mut top_level = frames.iter().filter(|(scope, _)| is_script(*scope, namespace));
             let flow = top_level
@@ -89,7 +97,7 @@ impl<'a> Roots<'a> {
         }
         for &(scope, offset) in &frames {
             let is_users = kinds.is_users_file(file_of(scope));
-            let flow = (is_users && !scope.is_generator() && Instant::now() < deadline)
+            let flow = (is_users && !scope.is_generator() && thread_time() < deadline)
                 .then(|| Flow::of(scope.code, offset, &opcodes));
             roots.add_locals(scope, is_users, flow.flatten());
         }
@@ -116,26 +124,25 @@ impl<'a> Roots<'a> {
         kit: Object<'a>,
         kinds: &Kinds<'a>,
         frames: &[(Scope<'a>, usize)],
+        modules: &mut Modules,
+        full: bool,
     ) -> Option<(Vec<Object<'a>>, Vec<Object<'a>>)> {
         let (mut users, mut libraries) = (Vec::new(), Vec::new());
+        let mut known = Vec::new();
+        let of_modules = modules
+            .namespaces(kit.entry(c"sys")?.entry(c"modules")?, kinds, full, |address| known.push(address));
+        self.closed.extend(known);
         let of_frames = frames.iter().filter_map(|(scope, _)| scope.globals());
-        let of_modules =
-            kit.entry(c"sys")?.entry(c"modules")?.entries().filter_map(|(_, module)| module.namespace());
         for namespace in
             of_frames.chain(of_modules).filter(|namespace| self.closed.insert(namespace.address()))
         {
-            let name = text_in(namespace, c"__name__").unwrap_or_default();
-            let is_users = match text_in(namespace, c"__file__") {
-                Some(file) => file.starts_with(['/', '<']) && kinds.is_users_file(file) || name == "__main__",
-                None => name == "__main__",
-            };
-            match () {
-                () if name.starts_with(OWN_MODULES) => {}
-                () if is_users => {
-                    self.user_modules.insert(name);
+            match owner_of(namespace, kinds) {
+                Owner::User => {
+                    self.user_modules.insert(name_of(namespace));
                     users.push(namespace);
                 }
-                () => libraries.push(namespace),
+                Owner::Library => libraries.push(namespace),
+                Owner::Gpuleak => {}
             }
         }
         self.closed.extend(frames.iter().map(|(scope, _)| scope.address()));
@@ -143,7 +150,7 @@ impl<'a> Roots<'a> {
     }
 
     fn add_globals(&mut self, namespace: Object<'a>, uses: Option<GlobalUses<'a>>) {
-        let module = text_in(namespace, c"__name__").unwrap_or_default();
+        let module = name_of(namespace);
         for (name, value) in namespace.entries().filter(|(_, value)| value.is_container()) {
             let name = name.text().unwrap_or("?");
             let next_use = uses.as_ref().map(|uses| uses.next_use(name));

@@ -3,10 +3,12 @@
 use std::time::{Duration, Instant};
 
 use gpuleak_format::Scan;
+use gpuleak_format::clock::thread_time;
 
 use super::graph::{Explorer, Graph};
 use super::index::Index;
 use super::kinds::{Kind, Kinds};
+use super::modules::Modules;
 use super::paths::Writer;
 use super::reach::Reach;
 use super::roots::Roots;
@@ -20,17 +22,17 @@ const SHARE_FOR_BYTECODE: f64 = 0.2;
 /// The rest of a scan's time is for finding and naming paths.
 const SHARE_FOR_EXPLORING: f64 = 0.7;
 
-pub fn scan(kit: Object, full: bool, limit: Duration) -> Option<Scan> {
-    let began = Instant::now();
+pub fn scan(kit: Object, modules: &mut Modules, full: bool, limit: Duration) -> Option<Scan> {
+    let (began, worked) = (Instant::now(), thread_time());
     let gc = kit.entry(c"gc")?;
-    let _paused = Paused::new(gc)?;
+    let _paused = Paused::new(kit.gil())?;
     let ask = |name| Function::from(kit.entry(name)?)?.call([]);
     let mut scan = {
         let arena = Arena::new(kit.gil());
         let everything =
             if full { Some(arena.keep(Function::from(gc.entry(c"get_objects")?)?.call([])?)) } else { None };
         let mut kinds = Kinds::new(kit)?;
-        let roots = Roots::find(kit, &kinds, full, began + limit.mul_f64(SHARE_FOR_BYTECODE))?;
+        let roots = Roots::find(kit, &kinds, modules, full, limit.mul_f64(SHARE_FOR_BYTECODE))?;
         let mut tensors = Tensors::new(kit)?;
         // With one device, the thread that works on it is the only one that writes gradients.
         let is_only_worker = backward::in_graph_task() && devices::used().count_ones() == 1;
@@ -41,7 +43,7 @@ pub fn scan(kit: Object, full: bool, limit: Duration) -> Option<Scan> {
             tensors: &mut tensors,
             arena: &arena,
             ids: Index::default(),
-            deadline: began + limit.mul_f64(SHARE_FOR_EXPLORING),
+            deadline: worked + limit.mul_f64(SHARE_FOR_EXPLORING),
             visits: 0,
             children: Vec::new(),
             everything,

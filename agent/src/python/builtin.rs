@@ -4,7 +4,8 @@
 use std::ffi::{CStr, c_int};
 
 use super::frames::field;
-use super::layout::{DESCRIPTOR_MEMBER, MEMBER_FLAGS};
+use gpuleak_abi::cpython::layout::{DESCRIPTOR_MEMBER, MEMBER_FLAGS};
+
 use super::object::{Object, Owned};
 
 const AUDITED: c_int = 2;

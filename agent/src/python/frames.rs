@@ -2,8 +2,10 @@
 //! code object alive, so no GIL is needed.
 #![allow(unsafe_code)]
 
-use super::layout::{FRAME_IS_ENTRY, OBJECT_TYPE, OWNED_BY_FRAME_OBJECT, OWNED_BY_GENERATOR};
-use super::{Interpreter, lifetimes, lines};
+use gpuleak_abi::cpython::Anchors;
+use gpuleak_abi::cpython::layout::{FRAME_IS_ENTRY, OBJECT_TYPE, OWNED_BY_FRAME_OBJECT, OWNED_BY_GENERATOR};
+
+use super::{Interpreter, lifetimes};
 use crate::stacks::stir;
 
 /// # Safety
@@ -73,34 +75,18 @@ impl<'a> Frames<'a> {
     /// Each frame, with an address in the C frame of the interpreter's call that runs it.
     pub fn anchored(self) -> Vec<(Frame<'a>, usize)> {
         let (layout, mut frame) = (&self.python.layout, self.next);
-        let (mut frames, mut anchored) = (Vec::new(), 0);
         // SAFETY: as in `next`. The C frames belong to calls that are still running.
         unsafe {
-            let mut cframe =
-                layout.cframes.map(|(first, previous)| (field::<usize>(self.thread, first), previous));
+            let mut anchors =
+                Anchors::new(layout, layout.cframes.map_or(0, |(first, _)| field(self.thread, first)));
             while frame != 0 {
-                frames.extend(self.started(frame).map(|started| (started, usize::MAX)));
-                let here = frame;
-                frame = field(here, layout.frame_caller);
-                let anchor = match (&mut cframe, &layout.inline) {
-                    // From 3.12 on, each call starts with a frame of the interpreter's own, on the C stack.
-                    (None, Some(inline)) => {
-                        (field::<u8>(here, inline.frame_owner) > OWNED_BY_FRAME_OBJECT).then_some(here)
-                    }
-                    (Some((address @ 1.., previous)), inline)
-                        if inline.is_none() || field::<bool>(here, FRAME_IS_ENTRY) =>
-                    {
-                        Some(std::mem::replace(address, field(*address, *previous)))
-                    }
-                    _ => None,
-                };
-                if let Some(anchor) = anchor {
-                    frames[anchored..].iter_mut().for_each(|(_, slot)| *slot = anchor);
-                    anchored = frames.len();
-                }
+                let owner = layout.inline.map_or(0, |inline| field(frame, inline.frame_owner));
+                let is_entry = field::<u8>(frame, FRAME_IS_ENTRY) != 0;
+                anchors.push(self.started(frame), frame, owner, is_entry, |address| field(address, 0));
+                frame = field(frame, layout.frame_caller);
             }
+            anchors.finish()
         }
-        frames
     }
 
     /// # Safety
@@ -185,8 +171,7 @@ impl Frame<'_> {
             let table = std::slice::from_raw_parts((api.bytes_data)(bytes), (api.bytes_length)(bytes));
             (table, field(self.code, layout.code_first_line))
         };
-        let find = if layout.inline.is_some() { lines::in_locations } else { lines::in_pairs };
-        find(table, first_line, self.offset)
+        layout.line(table, first_line, self.offset)
     }
 
     fn text(&self, offset: usize) -> String {

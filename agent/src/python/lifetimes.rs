@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use super::layout::TYPE_DEALLOC;
+use gpuleak_abi::cpython::layout::TYPE_DEALLOC;
 
 type Dealloc = unsafe extern "C-unwind" fn(usize);
 

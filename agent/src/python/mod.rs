@@ -4,9 +4,7 @@
 mod builtin;
 mod collector;
 mod frames;
-mod layout;
 mod lifetimes;
-mod lines;
 mod object;
 mod variables;
 
@@ -19,7 +17,8 @@ use std::time::{Duration, Instant};
 pub use builtin::{Function, Getter};
 pub use collector::Paused;
 pub use frames::{Frame, Frames};
-use layout::{Layout, TYPE_BASIC_SIZE};
+use gpuleak_abi::cpython::SUPPORTED;
+use gpuleak_abi::cpython::layout::{Layout, TYPE_BASIC_SIZE};
 pub use object::{Arena, Gil, Lasting, Object, Owned};
 pub use variables::{Scope, running};
 
@@ -57,7 +56,7 @@ pub fn attach() -> Result<(), String> {
     let version = unsafe { CStr::from_ptr(get_version()) }.to_string_lossy();
     let interpreter = find(&version).ok_or_else(|| {
         let version = version.split(['(', '|']).next().unwrap_or_default().trim();
-        format!("stacks have no Python frames: gpuleak reads CPython 3.10 to 3.15 with a GIL, and this is {version}")
+        format!("stacks have no Python frames: {SUPPORTED}, and this is {version}")
     })?;
     // SAFETY: `find` took the address from `PyCode_Type`.
     unsafe { lifetimes::watch(interpreter.code_type) };

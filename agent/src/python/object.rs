@@ -10,9 +10,10 @@ use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use super::frames::field;
-use super::layout::{
+use gpuleak_abi::cpython::layout::{
     OBJECT_TYPE, TYPE_DESCRIPTOR_GET, TYPE_DICT, TYPE_FLAGS, TYPE_MRO, TYPE_NAME, TYPE_TRAVERSE,
 };
+
 use crate::symbols::Library;
 
 const HEAP_TYPE: u64 = 1 << 9;

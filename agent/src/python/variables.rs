@@ -3,7 +3,10 @@
 #![allow(unsafe_code)]
 
 use super::frames::{Frames, field};
-use super::layout::{CODE_VARIABLES, FRAME_OBJECT_DATA, OWNED_BY_FRAME_OBJECT, OWNED_BY_GENERATOR};
+use gpuleak_abi::cpython::layout::{
+    CODE_VARIABLES, FRAME_OBJECT_DATA, OWNED_BY_FRAME_OBJECT, OWNED_BY_GENERATOR,
+};
+
 use super::object::{Gil, Object};
 use super::{INTERPRETER, Interpreter};
 use crate::symbols::Library;

@@ -1,17 +1,20 @@
 //! Memory that grows with a loop: `growth`, `retained-graph`, `held-natively`, and a `cycle` that piles up.
 
-use gpuleak_format::{Device, Holder, MarkKind, Role, Root, Step};
+use gpuleak_format::{Device, Holder, MarkKind, Origin, Role, Root, Step};
 
 use super::suspects::{self, Group, Keeper, Suspect};
 use super::{Case, Explained, Finding, Kind, MIB, Severity, advice, total};
 use crate::holdings::NO_PATH;
 use crate::loops::{Loop, Unit};
 use crate::paths::Path;
+use crate::trend::Trend;
 use crate::units::{count, size};
 
 /// Below 1 MiB, a few rises are too easily warm-up.
 const FEWEST_SMALL_RISES: u64 = 8;
 const SMALLEST_BLOCK: u64 = 512;
+pub const REPLACES_ELDERS: &str =
+    "Allocations from before the attach went about as fast, as in a queue that is full.";
 
 pub fn find(case: &Case, explained: &mut Explained) -> Vec<Finding> {
     let judge = |group: Group| {
@@ -60,6 +63,9 @@ fn judge(case: &Case, group: &Group) -> Option<Finding> {
     match first.keeper {
         Keeper::Native => {
             finding.holder = Some(format!("{NO_PATH}; {}", advice::native_owner(group, case).0))
+        }
+        Keeper::Unknown(_) if case.process.before_attach.is_some() => {
+            finding.evidence.push("What holds it is unknown: holders need gpuleak trace.".into())
         }
         Keeper::Unknown(_) => {
             finding.evidence.push("No holder scan saw enough of these blocks to name a holder.".into())
@@ -117,11 +123,12 @@ pub fn only_builds(case: &Case, device: Device, unit: Unit) -> bool {
 
 /// It comes as each weight gets its first gradient, and the weights are its bound.
 fn is_one_optimizers_state(case: &Case, suspect: &Suspect) -> bool {
-    let is_made_by_one = case
-        .process
-        .stacks
-        .innermost_first(suspect.stack)
-        .any(|frame| frame.file.starts_with("torch/optim/"));
+    // Under Lightning, the user's whole step runs inside the optimizer's.
+    let stacks = &case.process.stacks;
+    let mut inner = stacks.innermost_first(suspect.stack).take_while(|frame| frame.origin != Origin::User);
+    let is_made_by_one = inner.any(|frame| frame.file.starts_with("torch/optim/"))
+        && !stacks.is_in_forward(suspect.stack)
+        && !stacks.is_in_backward(suspect.stack);
     let is_state = |step: &Step| matches!(step, Step::Attribute(name) if name == "state");
     let is_among_many = |holder: &&Holder| {
         let before = holder.steps.iter().position(is_state).map(|state| &holder.steps[..state]);
@@ -157,6 +164,15 @@ fn is_by_design(case: &Case, first: &Suspect) -> bool {
         || (steps_in(case, within) < 2 && (is_setup || is_unrolled))
 }
 
+/// Whether it does no more than take the place of what was allocated before the attach.
+pub fn replaces_elders(case: &Case, device: Device, trend: &Trend, within: &Loop) -> bool {
+    let top = trend.climb.top;
+    // The turn that was under way at the attach frees its own.
+    let start = within.first + (within.last - within.first) / within.turns.max(1);
+    let size = trend.driver.is_none().then_some(top.bytes / top.blocks.max(1));
+    case.survey.elders.count(device, start..within.last, size) * 2 > top.blocks
+}
+
 /// Why it is no leak although it grew to the end of its loop, and what to say instead.
 fn excuse(
     case: &Case,
@@ -174,6 +190,13 @@ fn excuse(
     let is_freed = first.trend.at_exit.bytes < first.trend.climb.top.bytes / 2;
     if first.holders.first().is_some_and(|holder| holder.traits.bounded) {
         Some(("Its deque has a maxlen, and was still filling.", "Nothing to change, if the full deque fits."))
+    } else if replaces_elders(case, first.device, first.trend, within) {
+        Some((REPLACES_ELDERS, "Stay attached for longer, until it is clear whether it levels off."))
+    } else if case.process.lost_events > 0 && matches!(first.keeper, Keeper::Unknown(_)) {
+        Some((
+            "Its frees may be among the events that were lost.",
+            "Trace it again, and see the notes for why events were lost.",
+        ))
     } else if bytes < MIB / 4 && bytes <= blocks * SMALLEST_BLOCK {
         Some((
             "Each block is as small as a scalar's.",

@@ -66,6 +66,7 @@ fn judge(case: &Case, device: Device, memory: Memory, mut group: Vec<Member>) ->
         () if !case.process.sees(Layer::Driver) || case.process.lost_events > 0 => {
             Some("Its frees may lie in a gap of the trace.")
         }
+        () if growth::replaces_elders(case, device, trend, within) => Some(growth::REPLACES_ELDERS),
         () if only_builds && is_followed => {
             Some("The loop came to its end long before the job, and the growth with it.")
         }

@@ -19,6 +19,7 @@ const HEAD: usize = 0;
 const TAIL: usize = 16;
 const DROPPED: usize = 32;
 const ABANDONED: usize = 33;
+const ANSWERED: usize = 34;
 const CONTROL_WORDS: usize = 64;
 
 /// A ring that had to shrink below this many words would lose more than it carried.
@@ -113,6 +114,10 @@ impl Producer {
         self.ring.words[ABANDONED].store(1, Relaxed);
     }
 
+    pub fn is_answered(&self) -> bool {
+        self.ring.words[ANSWERED].load(Acquire) != 0
+    }
+
     #[inline]
     fn claim(&self, length: u64) -> Option<u64> {
         let mut deadline = None;
@@ -166,6 +171,11 @@ impl Consumer {
 
     pub fn abandoned(&self) -> bool {
         self.ring.words[ABANDONED].load(Relaxed) != 0
+    }
+
+    /// Lets a writer go on that has asked for something.
+    pub fn answer(&self) {
+        self.ring.words[ANSWERED].store(1, Release);
     }
 
     /// Hands over the finished records that are there now, with their offsets, and returns their

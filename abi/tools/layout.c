@@ -1,9 +1,12 @@
-/* Prints the offsets that agent/src/python/layout.rs must hold, from one CPython's own headers. */
+/* Prints the offsets that abi/src/cpython/layout.rs must hold, from one CPython's own headers. */
 #define Py_BUILD_CORE 1
 #include <Python.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <structmember.h>
+
+#include <internal/pycore_interp.h>
+#include <internal/pycore_runtime.h>
 
 #if PY_MINOR_VERSION == 10
 #include <frameobject.h>
@@ -31,6 +34,24 @@ int main(void) {
   SHOW("code_file", PyCodeObject, co_filename);
   SHOW("code_name", PyCodeObject, co_name);
   SHOW("code_line_table", PyCodeObject, co_linetable);
+  SHOW("bytes_data", PyBytesObject, ob_sval);
+  SHOW("text_state", PyASCIIObject, state);
+  printf("text_data %zu %zu\n", sizeof(PyASCIIObject), sizeof(PyCompactUnicodeObject));
+  SHOW("thread_next", PyThreadState, next);
+  SHOW("thread_id", PyThreadState, thread_id);
+#if PY_MINOR_VERSION >= 13
+  SHOW("published finalizing", _PyRuntimeState, debug_offsets.runtime_state.finalizing);
+  SHOW("published first_interpreter", _PyRuntimeState, debug_offsets.runtime_state.interpreters_head);
+  SHOW("published first_thread", _PyRuntimeState, debug_offsets.interpreter_state.threads_head);
+#else
+  SHOW("finalizing", _PyRuntimeState, _finalizing);
+  SHOW("first_interpreter", _PyRuntimeState, interpreters.head);
+#if PY_MINOR_VERSION == 10
+  SHOW("first_thread", PyInterpreterState, tstate_head);
+#else
+  SHOW("first_thread", PyInterpreterState, threads.head);
+#endif
+#endif
 #if PY_MINOR_VERSION == 10
   SHOW("thread_frame", PyThreadState, frame);
   SHOW("thread_cframe", PyThreadState, cframe);

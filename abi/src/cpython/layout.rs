@@ -1,6 +1,6 @@
 //! Where each CPython version keeps what stacks and variables are read from, in a 64-bit build with a GIL.
 //!
-//! `agent/tools/layout.c` prints these numbers from an interpreter's headers.
+//! `abi/tools/layout.c` prints these numbers from an interpreter's headers.
 
 pub const OBJECT_TYPE: usize = 8;
 pub const TYPE_BASIC_SIZE: usize = 32;
@@ -13,6 +13,12 @@ pub const TYPE_DESCRIPTOR_GET: usize = 272;
 pub const TYPE_MRO: usize = 344;
 pub const DESCRIPTOR_MEMBER: usize = 40;
 pub const MEMBER_FLAGS: usize = 24;
+pub const OBJECT_LENGTH: usize = 16;
+pub const BYTES_DATA: usize = 32;
+pub const TEXT_STATE: usize = 32;
+pub const THREAD_NEXT: usize = 8;
+/// From 3.13 on, `_PyRuntime` starts with a table of offsets, which has those of a [`Runtime`] here.
+pub const PUBLISHED_RUNTIME: Runtime = Runtime { finalizing: 32, first_interpreter: 40, first_thread: 72 };
 /// These two from 3.11 on.
 pub const FRAME_OBJECT_DATA: usize = 24;
 pub const CODE_VARIABLES: usize = 96;
@@ -42,6 +48,20 @@ pub struct Layout {
     /// The code type's `tp_basicsize`, by which a build with another layout is noticed.
     pub code_size: usize,
     pub inline: Option<InlineFrames>,
+    /// These three are for a reader outside the process, which can call no function.
+    pub thread_id: usize,
+    /// Where a string's characters start, if they are all ASCII and if not.
+    pub text_data: (usize, usize),
+    /// `None` if the interpreter publishes it.
+    pub runtime: Option<Runtime>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Runtime {
+    pub finalizing: usize,
+    pub first_interpreter: usize,
+    /// In an interpreter's state.
+    pub first_thread: usize,
 }
 
 /// From 3.11 on, frames are no objects and the instructions are part of the code object.
@@ -68,6 +88,9 @@ const V3_10: Layout = Layout {
     code_line_table: 120,
     code_size: 176,
     inline: None,
+    thread_id: 176,
+    text_data: (48, 72),
+    runtime: Some(Runtime { finalizing: 16, first_interpreter: 32, first_thread: 8 }),
 };
 
 const V3_11: Layout = Layout {
@@ -90,6 +113,9 @@ const V3_11: Layout = Layout {
         code_first_traceable: 168,
         generator_frame: 80,
     }),
+    thread_id: 152,
+    text_data: (48, 72),
+    runtime: Some(Runtime { finalizing: 24, first_interpreter: 40, first_thread: 16 }),
 };
 
 const V3_12: Layout = Layout {
@@ -106,6 +132,9 @@ const V3_12: Layout = Layout {
         code_first_traceable: 176,
         generator_frame: 72,
     }),
+    thread_id: 136,
+    text_data: (40, 56),
+    runtime: Some(Runtime { finalizing: 24, first_interpreter: 40, first_thread: 72 }),
     ..V3_11
 };
 
@@ -119,6 +148,8 @@ const V3_13: Layout = Layout {
         code_first_traceable: 184,
         generator_frame: 72,
     }),
+    thread_id: 152,
+    runtime: None,
     ..V3_12
 };
 
@@ -134,6 +165,8 @@ const V3_14: Layout = Layout {
     ..V3_13
 };
 
+const V3_15: Layout = Layout { thread_id: 176, ..V3_14 };
+
 impl Layout {
     /// `version` is what `Py_GetVersion` returns. Alphas and betas change their layout, so they get none.
     pub fn of(version: &str) -> Option<Self> {
@@ -146,7 +179,8 @@ impl Layout {
             "11" => Some(V3_11),
             "12" => Some(V3_12),
             "13" => Some(V3_13),
-            "14" | "15" => Some(V3_14),
+            "14" => Some(V3_14),
+            "15" => Some(V3_15),
             _ => None,
         }
     }

@@ -1,0 +1,14 @@
+//! The CUDA driver's calls.
+
+mod calls;
+mod effects;
+mod structs;
+
+pub use calls::{CALLS, Call, Shape};
+pub use effects::{Effect, Observed};
+pub use structs::{Array, FlatArray, Plain, Properties};
+
+/// In any other mode of capture, a thread may not allocate outside the graph.
+pub const RELAXED_CAPTURE: u32 = 2;
+/// Handles up to this one are the default streams. The one that can be captured is each thread's own.
+pub const LAST_DEFAULT_STREAM: u64 = 2;

@@ -1,0 +1,77 @@
+//! `gpuleak attach`: traces a running job with uprobes, and leaves it as it was.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use gpuleak_bpf::Scope;
+use gpuleak_format::Ending;
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+use crate::cli::AttachArguments;
+use crate::collect::{Collector, Inputs, Liveness, Probes, Word};
+use crate::launch::folder::RunFolder;
+use crate::launch::results;
+use crate::launch::signals::{self, Inherited};
+use crate::view::say;
+
+pub fn attach(arguments: &AttachArguments) -> Result<ExitCode> {
+    let pid = process_of(arguments.pid)?;
+    gpuleak_bpf::check_privilege()?;
+    let (inherited, liveness) = (Inherited::take_over()?, Liveness::of(pid));
+    ensure!(liveness.is_running(), "process {pid} has ended");
+    let folder = RunFolder::claim(arguments.output.as_deref())?;
+    let (probes, has_probes) = follow(pid).inspect_err(|_| folder.give_up())?;
+    let collector = Collector::start(
+        Inputs { mailbox: None, probes: Some(probes), payload: PathBuf::new(), job: pid },
+        folder.clone(),
+    );
+    let waiting = if has_probes { "" } else { ", which has not loaded CUDA yet" };
+    say(format!("attached to process {pid}{waiting}; Ctrl-C gives the report and leaves the job running"));
+
+    let began = Instant::now();
+    let ending = loop {
+        let is_stopped =
+            [SIGINT, SIGTERM, SIGHUP, SIGQUIT].into_iter().any(|signal| signals::take_pending(signal, 5));
+        if !liveness.is_running() {
+            break Ending::Gone;
+        } else if is_stopped || arguments.duration.is_some_and(|duration| began.elapsed() >= duration) {
+            break Ending::Detached;
+        }
+    };
+    let outcome = collector.finish(ending)?;
+    inherited.allow_interruption();
+    if !outcome.used_gpu {
+        folder.give_up();
+        say("the job allocated no GPU memory while gpuleak was attached; nothing was written");
+        return Ok(ExitCode::SUCCESS);
+    }
+    results::deliver(&folder, outcome).map(|_| ExitCode::SUCCESS)
+}
+
+/// A thread's id stands for its process.
+fn process_of(id: u32) -> Result<u32> {
+    let Ok(status) = fs::read(format!("/proc/{id}/status")) else {
+        bail!(
+            "there is no process {id}; give the id that ps shows here, which in a container is not the host's"
+        )
+    };
+    let status = String::from_utf8_lossy(&status);
+    let pid = status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok()).unwrap_or(id);
+    ensure!(pid != std::process::id(), "process {id} is gpuleak itself");
+    Ok(pid)
+}
+
+fn follow(pid: u32) -> Result<(Probes, bool)> {
+    let probes = Probes::start();
+    probes.follow(pid, Scope::Whole);
+    // Nothing but the time comes before the answer.
+    let answer = probes.words.iter().find_map(|word| match word {
+        Word::Followed(_, result) => Some(result),
+        Word::News(_) => None,
+    });
+    let has_probes = answer.context("the uprobes' thread failed")??;
+    Ok((probes, has_probes))
+}

@@ -1,0 +1,122 @@
+//! One traced process: its agent's ring, its uprobes' records, or both in the order of their times.
+
+use std::collections::VecDeque;
+
+use gpuleak_bpf::Batch;
+use gpuleak_format::clock::now_ns;
+use gpuleak_format::ring::Consumer;
+use gpuleak_format::wire::Record;
+use gpuleak_format::{Ending, Fact, Layer};
+
+use super::Outcome;
+use super::bulletins::Newsroom;
+use super::gauge::Meter;
+use super::intake::Intake;
+use super::liveness::Liveness;
+use super::recorder::Wish;
+
+pub struct Source {
+    pub pid: u32,
+    pub liveness: Liveness,
+    pub intake: Intake,
+    pub ring: Option<Consumer>,
+    /// It waits for the uprobes' thread.
+    pub wish: Option<Wish>,
+    pub probed: Option<VecDeque<Batch>>,
+    /// The ring's records that the uprobes have not caught up with: time, offset and words.
+    held: VecDeque<(u64, u64, Vec<u64>)>,
+    meter: Meter,
+}
+
+impl Source {
+    pub fn new(pid: u32, ring: Option<Consumer>, intake: Intake, meter: Meter) -> Self {
+        let probed = ring.is_none().then(VecDeque::new);
+        Self {
+            pid,
+            liveness: Liveness::of(pid),
+            intake,
+            ring,
+            wish: None,
+            probed,
+            held: VecDeque::new(),
+            meter,
+        }
+    }
+
+    /// The uprobes have given all before `probed_ns`. It returns the number of records.
+    pub fn drain(&mut self, writers_gone: bool, probed_ns: u64, newsroom: &mut Newsroom) -> usize {
+        // Before and after, so that a mark which follows a loss knows of it.
+        self.intake.recorder.note_losses(self.ring.as_ref());
+        let count = match (&mut self.ring, &self.probed) {
+            (Some(ring), None) => {
+                ring.drain(writers_gone, |offset, words| self.intake.take(offset, words, newsroom))
+            }
+            (Some(ring), Some(_)) => {
+                let (began, time_of) = (now_ns(), |words: &[u64]| Record::decode(words)?.time_ns());
+                ring.drain(writers_gone, |offset, words| {
+                    self.held.push_back((time_of(words).unwrap_or(0), offset, words.into()))
+                });
+                self.merge(if probed_ns == u64::MAX { probed_ns } else { began.min(probed_ns) }, newsroom)
+            }
+            (None, _) => self.merge(u64::MAX, newsroom),
+        };
+        self.meter.tend(self.pid, &mut self.intake);
+        self.intake.catch_up(false, newsroom);
+        self.intake.recorder.note_losses(self.ring.as_ref());
+        count
+    }
+
+    fn merge(&mut self, until_ns: u64, newsroom: &mut Newsroom) -> usize {
+        let (Some(batches), mut count) = (&mut self.probed, 0) else { return 0 };
+        loop {
+            while batches.front().is_some_and(|batch| batch.next_time_ns().is_none()) {
+                batches.pop_front();
+            }
+            let of_probes = batches.front().and_then(Batch::next_time_ns).filter(|time| *time <= until_ns);
+            if let Some((_, offset, words)) =
+                self.held.front().filter(|held| held.0 < of_probes.unwrap_or(until_ns))
+            {
+                self.intake.take(*offset, words, newsroom);
+                self.held.pop_front();
+            } else if let Some((offset, words)) = of_probes.and(batches.front_mut()).and_then(Batch::pop) {
+                self.intake.take(offset, words, newsroom);
+            } else {
+                return count;
+            }
+            count += 1;
+        }
+    }
+
+    /// The uprobes that the agent asked for are in place, or have failed.
+    pub fn grant(&mut self, result: anyhow::Result<bool>, newsroom: &mut Newsroom) {
+        let Some(Wish { from_start, cupti_failure }) = self.wish.take() else { return };
+        let mut facts = Vec::new();
+        let blind = match (result, cupti_failure) {
+            (Ok(_), failure) => {
+                self.probed = Some(VecDeque::new());
+                if let Some(failure) = failure {
+                    let line = format!("driver memory comes from uprobes: {failure}");
+                    newsroom.say_once(line.clone());
+                    facts.push(Fact::Notice(line));
+                }
+                facts.extend((!from_start).then(|| {
+                    Fact::DriverPartial("the uprobes came after the job's first driver calls".into())
+                }));
+                None
+            }
+            (Err(_), Some(failure)) => Some(failure),
+            (Err(error), None) => Some(format!("{error:#}")),
+        };
+        facts.push(Fact::Sight { layer: Layer::Driver, blind });
+        facts.into_iter().for_each(|fact| self.intake.recorder.fact(fact, newsroom));
+        self.ring.iter().for_each(Consumer::answer);
+    }
+
+    pub fn finish(mut self, ending: Ending, newsroom: &mut Newsroom, outcome: &mut Outcome) {
+        self.drain(!matches!(ending, Ending::Outlived | Ending::Detached), u64::MAX, newsroom);
+        self.ring.iter().for_each(Consumer::answer);
+        self.intake.catch_up(true, newsroom);
+        self.intake.recorder.note_losses(self.ring.as_ref());
+        self.intake.recorder.finish(ending, newsroom, outcome);
+    }
+}

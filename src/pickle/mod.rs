@@ -1,0 +1,5 @@
+//! Python's pickles, as far as PyTorch's snapshots use them.
+
+mod write;
+
+pub use write::Pickler;

@@ -1,0 +1,73 @@
+"""Starts jobs and attaches to them."""
+
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+from harness import ENVIRONMENT, GPULEAK, TIMEOUT, Traced, device
+
+CAP_SYS_PTRACE, CAP_SYS_ADMIN = 19, 21
+
+
+def has_privilege():
+    with open("/proc/self/status") as status, open("/proc/self/uid_map") as users:
+        held = next(int(line.split()[1], 16) for line in status if line.startswith("CapEff"))
+        return held >> CAP_SYS_PTRACE & held >> CAP_SYS_ADMIN & 1 and users.read().split()[2] == "4294967295"
+
+
+needs_privilege = pytest.mark.skipif(
+    not has_privilege(), reason="uprobes need CAP_SYS_ADMIN and CAP_SYS_PTRACE"
+)
+# Put before a command, it takes every capability away.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if has_privilege() else []
+
+
+@contextmanager
+def started(*command, env=None, **options):
+    pipe = subprocess.PIPE
+    options = {"stdin": pipe, "stdout": pipe, "text": True, **options}
+    with subprocess.Popen(list(map(str, command)), env={**ENVIRONMENT, **(env or {})}, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def job(folder, *command, before=None, **options):
+    """A job that has printed its first line."""
+    with started(*(device() if before is None else before), *command, cwd=folder, **options) as process:
+        process.first_line = process.stdout.readline()
+        assert process.first_line, "the job ended early"
+        yield process
+
+
+def tell(process, line=""):
+    """Sends a line, and returns the answer."""
+    print(line, file=process.stdin, flush=True)
+    return process.stdout.readline()
+
+
+class Attached:
+    def __init__(self, process, folder):
+        self.process, self.folder = process, folder
+
+    def wait(self):
+        stderr = self.process.communicate(timeout=TIMEOUT)[1]
+        assert self.process.returncode == 0, stderr
+        return Traced(subprocess.CompletedProcess([], 0, "", stderr), self.folder)
+
+    def interrupt(self):
+        self.process.send_signal(signal.SIGINT)
+        return self.wait()
+
+
+@contextmanager
+def attached(folder, pid, *flags, before=(), **options):
+    output = folder / f"run-{len(list(folder.glob('run-*')))}"
+    command = [*before, GPULEAK, "attach", pid, "-o", output, *flags]
+    with started(*command, stderr=subprocess.PIPE, **options) as process:
+        line = process.stderr.readline()
+        assert "attached to process" in line, line
+        yield Attached(process, output)
