@@ -10,7 +10,8 @@ setup: build
 # What only the tests need.
 fixtures: setup
 	@$(MAKE) --no-print-directory -C gpusim test-programs
-	cargo build --release --locked --package cudarc-leak
+	@scripts/install-tools --tests
+	cargo build --release --locked --bins --examples -p cudarc-leak -p gpuleak-analysis -p gpuleak-tui
 	@test -d target/cupti-12 || $(PYTHON) -m pip install --quiet --target target/cupti-12 nvidia-cuda-cupti-cu12==12.9.79
 
 build:

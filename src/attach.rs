@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use gpuleak_bpf::Scope;
 use gpuleak_format::Ending;
-use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use crate::cli::AttachArguments;
 use crate::collect::{Collector, Inputs, Liveness, Probes, Word};
@@ -16,32 +16,43 @@ use crate::launch::folder::RunFolder;
 use crate::launch::results;
 use crate::launch::signals::{self, Inherited};
 use crate::view::say;
+use crate::watch;
 
 pub fn attach(arguments: &AttachArguments) -> Result<ExitCode> {
     let pid = process_of(arguments.pid)?;
+    if arguments.tui {
+        watch::check_terminal()?;
+    }
     gpuleak_bpf::check_privilege()?;
     let (inherited, liveness) = (Inherited::take_over()?, Liveness::of(pid));
     ensure!(liveness.is_running(), "process {pid} has ended");
-    let folder = RunFolder::claim(arguments.output.as_deref())?;
+    let folder = RunFolder::claim(arguments.output.as_deref(), &[], arguments.limit.max_size)?;
     let (probes, has_probes) = follow(pid).inspect_err(|_| folder.give_up())?;
     let collector = Collector::start(
         Inputs { mailbox: None, probes: Some(probes), payload: PathBuf::new(), job: pid },
         folder.clone(),
     );
     let waiting = if has_probes { "" } else { ", which has not loaded CUDA yet" };
-    say(format!("attached to process {pid}{waiting}; Ctrl-C gives the report and leaves the job running"));
-
     let began = Instant::now();
-    let ending = loop {
-        let is_stopped =
-            [SIGINT, SIGTERM, SIGHUP, SIGQUIT].into_iter().any(|signal| signals::take_pending(signal, 5));
-        if !liveness.is_running() {
-            break Ending::Gone;
-        } else if is_stopped || arguments.duration.is_some_and(|duration| began.elapsed() >= duration) {
-            break Ending::Detached;
-        }
+    let see_out = |is_told_to_end: &AtomicBool| {
+        let ending = loop {
+            let is_stopped = is_told_to_end.fetch_or(signals::take_ending(), Ordering::SeqCst);
+            if !liveness.is_running() {
+                break Ending::Gone;
+            } else if is_stopped || arguments.duration.is_some_and(|duration| began.elapsed() >= duration) {
+                break Ending::Detached;
+            }
+        };
+        collector.finish(ending)
     };
-    let outcome = collector.finish(ending)?;
+    let outcome = if arguments.tui {
+        watch::beside_attached(folder.path(), see_out)
+    } else {
+        say(format!(
+            "attached to process {pid}{waiting}; Ctrl-C gives the report and leaves the job running"
+        ));
+        see_out(&AtomicBool::new(false))
+    }?;
     inherited.allow_interruption();
     if !outcome.used_gpu {
         folder.give_up();

@@ -30,10 +30,43 @@ pub enum Command {
     Report(ReportArguments),
     /// Draw what was live at one moment, by stack
     Flamegraph(FlamegraphArguments),
+    /// Walk through a trace in the terminal, even one that is still being written
+    Tui {
+        /// A run's folder, one process's file, or a PyTorch snapshot
+        trace: PathBuf,
+    },
     /// Say how a bad run differs from a good one
     Diff(DiffArguments),
     /// Write a trace in another tool's format
     Export(ExportArguments),
+    /// Check what gpuleak needs on this machine, and say how to get what is missing
+    Doctor {
+        /// The job's Python [default: the first python or python3 in PATH]
+        #[arg(long, value_name = "PATH")]
+        python: Option<PathBuf>,
+    },
+    /// Print a script that makes the shell complete gpuleak's commands
+    Completions { shell: clap_complete::Shell },
+}
+
+/// What gpuleak and its Python package start. These are no part of the interface.
+#[derive(Parser)]
+pub enum Helper {
+    CopyOutput,
+    SelfTest,
+    /// Collects from the parent process until the standard input ends.
+    Collect {
+        folder: PathBuf,
+    },
+    /// Reads a holder scan, and prints its paths.
+    Paths,
+}
+
+#[derive(Args)]
+pub struct Limit {
+    /// Thin out old events when a process's trace grows past this, as in 500MiB or 2GiB
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = quantities::trace_size, allow_hyphen_values = true)]
+    pub max_size: u64,
 }
 
 #[derive(Args)]
@@ -41,6 +74,11 @@ pub struct TraceArguments {
     /// The folder for traces and flamegraphs [default: gpuleak-DATE-TIME]
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
+    /// Watch it live in this terminal
+    #[arg(long)]
+    pub tui: bool,
+    #[command(flatten)]
+    pub limit: Limit,
     /// Record Rust and C++ frames for PyTorch's blocks too, not only for driver calls
     #[arg(long)]
     pub native: bool,
@@ -76,6 +114,11 @@ pub struct AttachArguments {
     /// The folder for traces and flamegraphs [default: gpuleak-DATE-TIME]
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
+    /// Watch it live in this terminal
+    #[arg(long)]
+    pub tui: bool,
+    #[command(flatten)]
+    pub limit: Limit,
     /// Stop after this long, as in 30s, 500ms, 5m or 1h [default: at Ctrl-C, or when the job ends]
     #[arg(long, value_parser = quantities::duration, allow_hyphen_values = true)]
     pub duration: Option<Duration>,
@@ -83,7 +126,7 @@ pub struct AttachArguments {
 
 #[derive(Args)]
 pub struct ReportArguments {
-    /// A run's folder, or one process's file
+    /// A run's folder, one process's file, or a PyTorch snapshot
     #[arg(required = true, value_name = "TRACE")]
     pub traces: Vec<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
@@ -95,12 +138,12 @@ pub struct ReportArguments {
 
 #[derive(Args)]
 pub struct DiffArguments {
-    /// The run that behaves: its folder, or one process's file
+    /// The run that behaves: its folder, one process's file, or a PyTorch snapshot
     pub good: PathBuf,
     /// The run that does not
     pub bad: PathBuf,
     #[arg(long, value_enum, default_value_t)]
-    pub format: ReportFormat,
+    pub format: DiffFormat,
     /// Also draw the differential flamegraph
     #[arg(short, long, value_name = "FILE.svg")]
     pub output: Option<PathBuf>,
@@ -137,12 +180,23 @@ pub enum ReportFormat {
     Json,
     /// To paste into an issue
     Markdown,
+    /// One page with the timeline, flamegraphs, holders and segments
+    Html,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum DiffFormat {
+    #[default]
+    Text,
+    Json,
+    /// To paste into an issue
+    Markdown,
 }
 
 /// The live blocks of one device of one process, at one moment.
 #[derive(Args)]
 pub struct Selection {
-    /// A run's folder, or one process's file
+    /// A run's folder, one process's file, or a PyTorch snapshot
     pub trace: PathBuf,
     /// A mark such as fabric:2, step:100 or oom (the last of its kind), or peak or end [default: exit]
     #[arg(long, value_name = "MARK")]
@@ -186,6 +240,8 @@ pub struct ExportArguments {
 pub enum ExportFormat {
     /// One line for each stack: all its frames, and its live bytes
     Folded,
+    /// Memory over time, marks and blocks, for ui.perfetto.dev
+    Perfetto,
     /// The segments, and the events that led there, for pytorch.org/memory_viz
     TorchSnapshot,
 }

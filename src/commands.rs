@@ -6,12 +6,14 @@ use std::process::ExitCode;
 use std::{fs, slice};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::CommandFactory;
 use gpuleak_format::{Device, Layer, Position};
 
 use crate::cli::{
-    ExportArguments, ExportFormat, FlamegraphArguments, ReportArguments, ReportFormat, Selection, Threshold,
+    Cli, ExportArguments, ExportFormat, FlamegraphArguments, ReportArguments, ReportFormat, Selection,
+    Threshold,
 };
-use crate::export::torch_snapshot;
+use crate::export::{perfetto, torch_snapshot};
 use crate::moment::Moment;
 use crate::trace::{Trace, is_named_as_trace};
 use crate::view::flamegraph::Flamegraph;
@@ -20,15 +22,22 @@ use crate::view::scene::{Scene, Shown};
 use crate::view::{self, folded, say};
 
 pub fn report(arguments: &ReportArguments) -> Result<ExitCode> {
-    let traces = Trace::open_all(&arguments.traces)?;
+    let traces = Trace::survey_all(&arguments.traces)?;
     let report = Report::of(&traces)?;
     print(&match arguments.format {
         ReportFormat::Text => view::terminal::render(&report),
         ReportFormat::Json => report.json()?,
         ReportFormat::Markdown => view::markdown::render(&report),
+        ReportFormat::Html => view::html::render(&report, &traces)?,
     })?;
     let fails = arguments.fail_on.is_some_and(|threshold| threshold.is_reached_by(report.worst()));
     Ok(ExitCode::from(if fails { Threshold::STATUS } else { 0 }))
+}
+
+pub fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "gpuleak", &mut script);
+    print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
 }
 
 pub fn print(text: &str) -> Result<()> {
@@ -63,6 +72,7 @@ pub fn export(arguments: &ExportArguments) -> Result<ExitCode> {
         ExportFormat::Folded => {
             write_scene(&arguments.selection, &arguments.output, |scene| Ok(folded::render(scene).into()))
         }
+        ExportFormat::Perfetto => write_history(&arguments.selection, &arguments.output, perfetto::render),
         ExportFormat::TorchSnapshot => {
             write_history(&arguments.selection, &arguments.output, torch_snapshot::render)
         }
@@ -79,8 +89,8 @@ fn write_history(
     let traces = Trace::open_all(slice::from_ref(&selection.trace))?;
     let trace = choose_process(&traces, selection.rank, selection.pid)?;
     let device = choose_device(trace, selection.device)?;
-    let at = selection.at.unwrap_or(Moment::last_of(trace)).find(trace, device)?;
-    let since = selection.since.map(|since| since.find_before(&at, trace, device)).transpose()?;
+    let at = selection.at.clone().unwrap_or(Moment::last_of(trace)).find(trace, device)?;
+    let since = selection.since.as_ref().map(|since| since.find_before(&at, trace, device)).transpose()?;
     write_file(output, &render(trace, since.map_or(0, |since| since.position), at.position)?)?;
     trace.shortfall.iter().for_each(say);
     say(format!(
@@ -109,8 +119,8 @@ fn write_scene(
     let scene = Scene::in_trace(
         trace,
         device,
-        selection.at.unwrap_or(Moment::last_of(trace)),
-        selection.since,
+        selection.at.clone().unwrap_or(Moment::last_of(trace)),
+        selection.since.clone(),
         selection.memory,
     )?;
     write_file(output, &render(&scene)?)?;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use gpuleak_analysis::{Comparison, Finding, Run, Severity};
 use gpuleak_format::Layer;
 
-use crate::cli::{DiffArguments, ReportFormat};
+use crate::cli::{DiffArguments, DiffFormat};
 use crate::commands::{check_output, choose_device, choose_process, print, write_file};
 use crate::moment::Place;
 use crate::trace::Trace;
@@ -26,7 +26,9 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
     let (good, bad) = (open(&arguments.good)?, open(&arguments.bad)?);
     let traces = [choose_process(&good, arguments.rank, None)?, choose_process(&bad, arguments.rank, None)?];
     let runs = [run(traces[0], arguments)?, run(traces[1], arguments)?];
-    let comparison = Comparison::of(runs, |side, position| traces[side].ledger_at(position))?;
+    let comparison = Comparison::of(runs, |side, position| {
+        traces[side].is_whole_at(position).then(|| traces[side].ledger_at(position)).transpose()
+    })?;
 
     let sides = [0, 1].map(|side| {
         let (process, device) = (&traces[side].process, runs[side].device);
@@ -37,9 +39,9 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
         new_findings(runs, &comparison).into_iter().map(|found| FindingReport::of(&traces[1].process, found));
     let diff = Diff::new(sides, &comparison, findings.collect());
     print(&match arguments.format {
-        ReportFormat::Text => diff.text(),
-        ReportFormat::Json => diff.json()?,
-        ReportFormat::Markdown => diff.markdown(),
+        DiffFormat::Text => diff.text(),
+        DiffFormat::Json => diff.json()?,
+        DiffFormat::Markdown => diff.markdown(),
     })?;
 
     if let Some(output) = &arguments.output {
@@ -56,7 +58,7 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
                 Shown::Live,
             ))
         };
-        write_file(output, &Flamegraph::against(&scene(1)?, &scene(0)?).svg()?)?;
+        write_file(output, &Flamegraph::against(&scene(1)?, &scene(0)?, "the good run").svg()?)?;
         say(format!("wrote {}: both runs at {}", output.display(), point.name()));
     }
     Ok(ExitCode::SUCCESS)

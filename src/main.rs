@@ -5,34 +5,53 @@ mod cli;
 mod collect;
 mod commands;
 mod diff;
+mod doctor;
 mod export;
+#[cfg(test)]
+mod fuzzing;
+mod helpers;
+mod import;
 mod launch;
 mod moment;
 mod pickle;
+mod priority;
+mod progress;
 mod quantities;
 mod symbols;
 mod trace;
 mod view;
+mod watch;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use cli::{Cli, Command};
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use cli::{Cli, Command, Helper};
 
 /// gpuleak itself could not do what was asked. Clap uses the same status for bad arguments.
 const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Trace(arguments) => launch::trace(&arguments),
-        Command::Attach(arguments) => attach::attach(&arguments),
-        Command::Report(arguments) => commands::report(&arguments),
-        Command::Flamegraph(arguments) => commands::flamegraph(&arguments),
-        Command::Diff(arguments) => diff::diff(&arguments),
-        Command::Export(arguments) => commands::export(&arguments),
-    };
+    // Helpers are parsed apart, so that no completion or suggestion names them.
+    let is_helper =
+        std::env::args_os().nth(1).is_some_and(|word| word.to_str().is_some_and(Helper::has_subcommand));
+    let result = if is_helper { helpers::run(Helper::parse()) } else { run(Cli::parse().command) };
     result.unwrap_or_else(|error| {
         view::say(format!("{error:#}"));
         ExitCode::from(FAILED)
     })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Trace(arguments) => launch::trace(&arguments),
+        Command::Attach(arguments) => attach::attach(&arguments),
+        Command::Report(arguments) => commands::report(&arguments),
+        Command::Flamegraph(arguments) => commands::flamegraph(&arguments),
+        Command::Tui { trace } => watch::tui(&trace),
+        Command::Diff(arguments) => diff::diff(&arguments),
+        Command::Export(arguments) => commands::export(&arguments),
+        Command::Doctor { python } => doctor::doctor(python),
+        Command::Completions { shell } => commands::completions(shell),
+    }
 }

@@ -7,10 +7,12 @@ use gpuleak_format::{Device, Layer, Mark, MarkKind, Position};
 
 use crate::trace::Trace;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Moment {
     /// Without an index, the last of its kind.
     Mark(MarkKind, Option<u64>),
+    /// The last `user` mark of this name.
+    Named(String),
     Peak,
     End,
 }
@@ -33,6 +35,7 @@ impl FromStr for Moment {
             (_, Some(kind), None) => Ok(Self::Mark(kind, None)),
             (_, Some(kind), Some(index)) => match index.parse() {
                 Ok(index @ 1..) => Ok(Self::Mark(kind, Some(index))),
+                Err(_) if kind == MarkKind::User && !index.is_empty() => Ok(Self::Named(index.into())),
                 _ => bail!("a mark's index is a number from 1, as in {name}:1"),
             },
             _ => {
@@ -62,18 +65,41 @@ impl Moment {
     }
 
     /// For `--since`.
-    pub fn find_before(self, at: &Place, trace: &Trace, device: Device) -> Result<Place> {
+    pub fn find_before(&self, at: &Place, trace: &Trace, device: Device) -> Result<Place> {
         let since = self.find(trace, device)?;
         ensure!(since.position <= at.position, "--since {} comes after --at {}", since.name, at.name);
         Ok(since)
     }
 
-    pub fn find(self, trace: &Trace, device: Device) -> Result<Place> {
+    pub fn find(&self, trace: &Trace, device: Device) -> Result<Place> {
+        let place = self.locate(trace, device)?;
+        if !trace.is_whole_at(place.position) {
+            let whole = || trace.marks.iter().filter(|mark| trace.is_whole_at(mark.position));
+            let nearest = [
+                whole().rfind(|mark| mark.position < place.position),
+                whole().find(|mark| mark.position > place.position),
+            ];
+            let nearest: String = nearest.into_iter().flatten().map(|mark| format!("; try {mark}")).collect();
+            bail!(
+                "what was live at {} was thinned out, to keep the trace under --max-size{nearest}",
+                place.name
+            );
+        }
+        Ok(place)
+    }
+
+    fn locate(&self, trace: &Trace, device: Device) -> Result<Place> {
         let place = |name: &str, position| Ok(Place { name: name.into(), position });
         match self {
             Self::Peak => place("peak", trace.last.totals(device).peak_position),
             Self::End => place("end", trace.last.position()),
-            Self::Mark(kind, index) => {
+            Self::Named(name) => match trace.marks.iter().rfind(|mark| mark.name.as_ref() == Some(name)) {
+                Some(mark) => place(&mark.to_string(), mark.position),
+                None => {
+                    bail!("the trace has no mark named {name}; it has {}", available(&trace.all_marks()?))
+                }
+            },
+            &Self::Mark(kind, index) => {
                 let marks =
                     if kind == MarkKind::Loop { &trace.case()?.survey.loop_marks } else { &trace.marks };
                 let is_wanted =

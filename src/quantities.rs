@@ -20,9 +20,28 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a length of time above zero, such as 30s, 500ms, 5m or 1h")
 }
 
+pub fn trace_size(text: &str) -> Result<u64, &'static str> {
+    let units = [("|b", 1.0), ("kb", 1e3), ("mb", 1e6), ("gb", 1e9), ("tb", 1e12)];
+    let binary = ["k|kib", "m|mib", "g|gib", "t|tib"].into_iter().zip((1..).map(|power| 1024f64.powi(power)));
+    let bytes = scaled(text, &Vec::from_iter(units.into_iter().chain(binary)))
+        .filter(|bytes| (65_536.0..1e18).contains(bytes));
+    bytes.map(|bytes| bytes as u64).ok_or("expected a size of at least 64KiB, such as 500MiB or 2GiB")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sizes_are_binary_unless_they_say_otherwise() {
+        assert_eq!(
+            ["1GiB", "1.5 m", "2MB", "70000"].map(|text| trace_size(text).unwrap()),
+            [1 << 30, 3 << 19, 2_000_000, 70_000]
+        );
+        assert!(
+            ["", "0", "-1GiB", "1KiB", "GiB", "1 parsec", "inf"].iter().all(|text| trace_size(text).is_err())
+        );
+    }
 
     #[test]
     fn durations_have_units_or_are_seconds() {

@@ -3,13 +3,22 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::BufReader;
+use std::io::{BufReader, BufWriter};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use gpuleak_analysis::{Case, Ledger, Process, Records, Survey};
-use gpuleak_format::file::{EXTENSION, Reader};
-use gpuleak_format::{Block, Device, Event, Mark, MarkKind, Note, Position, Snapshot};
+use gpuleak_format::file::{Cut, EXTENSION, Reader};
+use gpuleak_format::{Block, Device, Event, Mark, MarkKind, Note, Position, Reading, Snapshot, Stretch};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rayon::prelude::*;
+
+use crate::import;
+use crate::progress::Progress;
+
+const UNFINISHED: &str =
+    "the trace has no end: it is still being written, or gpuleak was killed or ran out of disk";
 
 /// One process's trace.
 pub struct Trace {
@@ -19,6 +28,7 @@ pub struct Trace {
     pub rank: Option<u32>,
     /// Those that were stored, which `loop` marks are not.
     pub marks: Vec<Mark>,
+    pub readings: Vec<Reading>,
     /// The ledger after the last event.
     pub last: Ledger,
     /// Why the trace stops before its process did.
@@ -30,65 +40,141 @@ pub struct Trace {
 impl Trace {
     /// Opens files, and all traces in folders, in order of rank and then of start.
     pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
-        let (mut traces, mut seen) = (Vec::new(), BTreeSet::new());
+        let (mut files, mut seen) = (Vec::new(), BTreeSet::new());
         for path in paths {
-            let files = if path.is_dir() { files_in(path)? } else { vec![path.clone()] };
-            ensure!(!files.is_empty(), "{}: the folder holds no gpuleak trace", path.display());
-            for file in files.iter().filter(|file| seen.insert(file.canonicalize().unwrap_or(file.into()))) {
-                traces.push(Self::open(file).with_context(|| file.display().to_string())?);
-            }
+            let found = if path.is_dir() { files_in(path)? } else { vec![path.clone()] };
+            ensure!(!found.is_empty(), "{}: the folder holds no gpuleak trace", path.display());
+            files.extend(
+                found.into_iter().filter(|file| seen.insert(file.canonicalize().unwrap_or(file.into()))),
+            );
         }
+        // Each trace stays open.
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+        let progress = Progress::start("opening", files.len() as u64);
+        let open = |file: &PathBuf| Self::open(file).inspect(|_| progress.advance(1));
+        Ok(Self::in_order(files.par_iter().map(open).collect::<Result<_>>()?))
+    }
+
+    /// For a report, which needs every event of every trace.
+    pub fn survey_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let mut traces = Self::open_all(paths)?;
+        let progress = Progress::start("reading", traces.iter().map(|trace| 2 * trace.kept_events()).sum());
+        traces.par_iter_mut().try_for_each(|trace| {
+            trace
+                .survey(|events| progress.advance(events))
+                .map(drop)
+                .with_context(|| trace.path.display().to_string())
+        })?;
+        Ok(traces)
+    }
+
+    pub fn in_order(mut traces: Vec<Self>) -> Vec<Self> {
         traces.sort_by_key(|Self { process, .. }| {
             (process.rank.is_none(), process.rank, process.identity.started_unix_ms, process.identity.pid)
         });
         if let [only] = &mut traces[..] {
             only.rank.get_or_insert(0);
         }
-        Ok(traces)
+        traces
     }
 
-    fn open(path: &Path) -> Result<Self> {
-        let (reader, notes) = Reader::open(BufReader::new(File::open(path)?))?;
-        let (mut process, mut marks) = (Process::default(), Vec::new());
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || -> Result<Self> {
+            let (reader, notes) = Reader::open(BufReader::new(import::as_trace(path)?))?;
+            let mut trace = Self {
+                path: path.into(),
+                rank: None,
+                process: Process::default(),
+                marks: Vec::new(),
+                readings: Vec::new(),
+                last: Ledger::default(),
+                shortfall: None,
+                reader: reader.into(),
+                survey: OnceCell::new(),
+            };
+            trace.learn(notes)?;
+            let end = trace.reader.get_mut().end();
+            trace.last = trace.ledger_at(end)?;
+            Ok(trace)
+        };
+        open().with_context(|| path.display().to_string())
+    }
+
+    fn learn(&mut self, notes: Vec<Note>) -> Result<()> {
         for note in notes {
             match note {
-                Note::Mark(mark) => marks.push(mark),
-                note => ensure!(process.learn(note), "the trace is damaged: a stack refers to nothing"),
+                Note::Mark(mark) => {
+                    let is_in_order = self.marks.last().is_none_or(|last| last.position <= mark.position);
+                    ensure!(is_in_order, "the trace is damaged: its marks are out of order");
+                    self.marks.push(mark);
+                }
+                Note::Reading(reading) => self.readings.push(reading),
+                note => ensure!(
+                    self.process.learn(note),
+                    "the trace is damaged: a stack refers to nothing, or has more than 50,000 frames"
+                ),
             }
         }
-        let unfinished =
-            "the trace has no end: it is still being written, or gpuleak was killed or ran out of disk";
-        let shortfall = reader.damage().map(|damage| format!("{damage}, and is read up to there"));
-        let shortfall = shortfall.or(process.ending.is_none().then(|| unfinished.into()));
-        let end = reader.end();
-        let mut trace = Self {
-            path: path.into(),
-            rank: process.rank,
-            process,
-            marks,
-            last: Ledger::default(),
-            shortfall,
-            reader: reader.into(),
-            survey: OnceCell::new(),
-        };
-        trace.last = trace.ledger_at(end)?;
-        Ok(trace)
+        let damage =
+            self.reader.get_mut().damage().map(|damage| format!("{damage}, and is read up to there"));
+        self.shortfall = damage.or(self.process.ending.is_none().then(|| UNFINISHED.into()));
+        self.rank = self.process.rank.or(self.rank);
+        Ok(())
+    }
+
+    /// Takes in what has been written since, and says whether there was any. Of the survey, only the
+    /// timelines are brought up to date.
+    pub fn read_on(&mut self) -> Result<bool> {
+        let (length, marks, readings) =
+            (self.reader.get_mut().length(), self.marks.len(), self.readings.len());
+        let notes = self.reader.get_mut().read_on()?;
+        self.learn(notes)?;
+        let (reader, ledger) = (self.reader.get_mut(), &mut self.last);
+        let mut timelines = self.survey.get_mut().map(|survey| &mut survey.timelines);
+        reader.replay(ledger.position(), reader.end(), &mut |stretch| match (stretch, &mut timelines) {
+            (Stretch::Events(events), Some(timelines)) => events.iter().for_each(|event| {
+                ledger.apply(event);
+                timelines.see(ledger, event.device);
+            }),
+            (stretch, _) => ledger.follow(stretch),
+        })?;
+        if let Some(timelines) = timelines {
+            self.marks[marks..].iter().for_each(|mark| timelines.mark(mark, false));
+            self.readings[readings..].iter().for_each(|reading| timelines.read(reading));
+        }
+        Ok(reader.length() > length)
     }
 
     /// The first call replays the whole trace.
     pub fn case(&self) -> Result<Case<'_>> {
-        let (process, marks) = (&self.process, &self.marks[..]);
-        let survey = match self.survey.get() {
-            Some(survey) => survey,
-            None => {
-                let mut reader = self.reader.borrow_mut();
-                let records =
-                    Records { process, marks, scans: reader.scans()?, snapshots: reader.snapshots()? };
-                let survey = Survey::take(records, |visit| reader.replay(0, self.last.position(), visit))?;
-                self.survey.get_or_init(|| survey)
-            }
+        Ok(Case { process: &self.process, marks: &self.marks, survey: self.survey(|_| {})? })
+    }
+
+    fn survey(&self, advance: impl Fn(u64)) -> Result<&Survey> {
+        if let Some(survey) = self.survey.get() {
+            return Ok(survey);
+        }
+        let mut reader = self.reader.borrow_mut();
+        let (process, marks, readings, gaps) =
+            (&self.process, &self.marks[..], &self.readings[..], reader.gaps().into());
+        let records = Records {
+            process,
+            marks,
+            readings,
+            gaps,
+            scans: reader.scans()?,
+            snapshots: reader.snapshots()?,
         };
-        Ok(Case { process, marks, survey })
+        let survey = Survey::take(records, |visit| {
+            reader.replay(0, self.last.position(), &mut |stretch| {
+                if let Stretch::Events(events) = &stretch {
+                    advance(events.len() as u64);
+                }
+                visit(stretch);
+            })
+        })?;
+        Ok(self.survey.get_or_init(|| survey))
     }
 
     /// With the `loop` marks, in order.
@@ -102,30 +188,86 @@ impl Trace {
     pub fn ledger_at(&self, position: Position) -> Result<Ledger> {
         let mut reader = self.reader.borrow_mut();
         let mut ledger = Ledger::from(reader.keyframe_before(position)?);
-        reader.replay(ledger.position(), position, |event| _ = ledger.apply(event))?;
+        reader.replay(ledger.position(), position, &mut |stretch| ledger.follow(stretch))?;
         Ok(ledger)
     }
 
-    /// Visits the events in a span, each with the ledger after it and the block that it frees.
+    /// Visits the ledger at each of `positions`, which rise and were not thinned out, in one replay.
+    pub fn visit(&self, positions: &[Position], mut visit: impl FnMut(&Ledger)) -> Result<()> {
+        let (Some(&first), Some(&last)) = (positions.first(), positions.last()) else { return Ok(()) };
+        let mut positions = positions.iter().peekable();
+        let mut stop = |ledger: &Ledger| {
+            while positions.next_if(|position| **position <= ledger.position()).is_some() {
+                visit(ledger);
+            }
+        };
+        stop(&self.ledger_at(first)?);
+        self.follow(first, last, |ledger, _| stop(ledger))
+    }
+
+    /// Visits the ledger after each event in a span, with the event and the block that it frees. A leap has neither.
     pub fn follow(
         &self,
         from: Position,
         to: Position,
-        mut visit: impl FnMut(&Ledger, &Event, Option<Block>),
+        mut visit: impl FnMut(&Ledger, Option<(&Event, Option<Block>)>),
     ) -> Result<()> {
         let mut reader = self.reader.borrow_mut();
         let mut ledger = Ledger::from(reader.keyframe_before(from)?);
-        Ok(reader.replay(ledger.position(), to, |event| {
-            let freed = ledger.apply(event);
-            if ledger.position() > from {
-                visit(&ledger, event, freed);
+        Ok(reader.replay(ledger.position(), to, &mut |stretch| match stretch {
+            Stretch::Events(events) => events.iter().for_each(|event| {
+                let freed = ledger.apply(event);
+                if ledger.position() > from {
+                    visit(&ledger, Some((event, freed)));
+                }
+            }),
+            leap => {
+                ledger.follow(leap);
+                visit(&ledger, None);
             }
         })?)
     }
 
+    /// The spans that were thinned out.
+    pub fn gaps(&self) -> Vec<Range<Position>> {
+        self.reader.borrow().gaps().into()
+    }
+
+    /// Whether what was live there is known.
+    pub fn is_whole_at(&self, position: Position) -> bool {
+        let reader = self.reader.borrow();
+        let next = reader.gaps().partition_point(|gap| gap.end <= position);
+        reader.gaps().get(next).is_none_or(|gap| position <= gap.start)
+    }
+
+    pub fn kept_events(&self) -> u64 {
+        self.last.position() - self.gaps().iter().map(|gap| gap.end - gap.start).sum::<u64>()
+    }
+
+    /// See [`Reader::middle`].
+    pub fn middle(&self, head_bytes: u64, tail_bytes: u64) -> Range<Position> {
+        self.reader.borrow().middle(head_bytes, tail_bytes)
+    }
+
+    /// Copies the trace from `start` on as leaps to `stops`, and the rest whole. Returns how many bytes it read.
+    pub fn copy_thinned(
+        &self,
+        start: Position,
+        stops: impl IntoIterator<Item = Position>,
+        out: &File,
+    ) -> Result<u64> {
+        let mut cut = Cut::begin(&mut self.reader.borrow_mut(), start, BufWriter::new(out))?;
+        for stop in stops {
+            let keyframe = self.ledger_at(stop)?.keyframe();
+            cut.leap(&mut self.reader.borrow_mut(), &keyframe)?;
+        }
+        cut.finish(&mut self.reader.borrow_mut())?;
+        Ok(self.reader.borrow().length())
+    }
+
     /// The allocator's segments, if they were recorded for this mark and no event came in between.
     pub fn snapshot_at(&self, mark: &Mark) -> Result<Option<Snapshot>> {
-        let from = self.marks.partition_point(|other| other.time_us < mark.time_us);
+        let from = self.marks.partition_point(|other| other.position < mark.position);
         let Some(found) = self.marks[from..].iter().position(|other| other == mark) else { return Ok(None) };
         Ok(self.reader.borrow_mut().snapshot_of(mark, from + found)?)
     }

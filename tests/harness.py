@@ -139,6 +139,20 @@ def trace_capped(folder, memory_mib, *arguments, **options):
     return trace(folder, PYTHON, *cap, *arguments, before=device(memory_mib=memory_mib), **options)
 
 
+def generated(folder, ranks=1, steps=50, kept_per_step=1):
+    """A made-up run: see analysis/examples/generate_run.rs."""
+    run(BUILT / "examples/generate_run", folder, ranks, steps, kept_per_step, check=True)
+    return folder
+
+
+def trace_probed(folder, probe, source, **options):
+    """For a job that drives the hook without PyTorch, and so starts at once."""
+    job = script(folder, "import probe\n" + textwrap.dedent(source))
+    return trace(
+        folder, PYTHON, job, probe, **{**options, "env": {"PYTHONPATH": str(JOBS), **options.get("env", {})}}
+    )
+
+
 def line_of(path, text):
     (number,) = [number for number, line in enumerate(path.read_text().splitlines(), 1) if text in line]
     return number

@@ -1,10 +1,11 @@
 //! This process's ring: making it, writing to it, and giving it up after a panic or a fork.
 #![allow(unsafe_code)]
 
+use std::ffi::OsString;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Mutex, Once};
 use std::{env, ptr};
 
 use gpuleak_format::Fact;
@@ -19,6 +20,9 @@ const RING_WORDS: usize = 1 << 21;
 
 static RING: AtomicPtr<Producer> = AtomicPtr::new(ptr::null_mut());
 static OFF: AtomicBool = AtomicBool::new(false);
+/// Another collector's than the environment names.
+static SOCKET: Mutex<Option<OsString>> = Mutex::new(None);
+static PANICKED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
 pub struct Channel(&'static Producer);
@@ -30,6 +34,7 @@ pub fn guarded<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
         if let Some(channel) = Channel::current() {
             channel.0.abandon();
         }
+        PANICKED.store(true, Relaxed);
         turn_off();
         None
     })
@@ -38,6 +43,14 @@ pub fn guarded<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
 fn turn_off() {
     OFF.store(true, Relaxed);
     RING.store(ptr::null_mut(), Release);
+}
+
+/// Leaves the present collector, for the one at `socket` or for none.
+pub fn switch(socket: Option<OsString>) -> Option<Channel> {
+    turn_off();
+    *SOCKET.try_lock().ok()? = Some(socket.filter(|_| !PANICKED.load(Relaxed))?);
+    OFF.store(false, Relaxed);
+    Channel::open()
 }
 
 extern "C" fn in_forked_child() {
@@ -111,7 +124,8 @@ fn connect() -> Option<()> {
         // SAFETY: the handler only stores to atomics, and the agent is never unloaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
     });
-    let socket = env::var_os(SOCKET_VARIABLE)?;
+    let socket =
+        SOCKET.try_lock().ok().and_then(|socket| socket.clone()).or_else(|| env::var_os(SOCKET_VARIABLE))?;
     let (ring, file) = Producer::create(RING_WORDS).ok()?;
     let ring: &'static Producer = Box::leak(Box::new(ring));
     Channel(ring).tell(&hello());
@@ -128,5 +142,22 @@ fn hello() -> Message {
         command: String::from_utf8_lossy(&line).split_terminator('\0').map(Into::into).collect(),
         folder: env::current_dir().unwrap_or_default().to_string_lossy().into(),
         home: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuleak_format::ring::Consumer;
+
+    use super::*;
+
+    #[test]
+    fn a_panic_turns_tracing_off_for_good_and_tells_the_collector() {
+        let (ring, file) = Producer::create(1 << 12).unwrap();
+        RING.store(Box::leak(Box::new(ring)), Release);
+        assert_eq!(guarded(|| Channel::current().map(|_| 1)), Some(1));
+        assert_eq!(guarded::<u8>(|| panic!("a bug in the agent")), None);
+        assert!(Consumer::open(&file).unwrap().abandoned());
+        assert!(Channel::open().is_none() && switch(Some("elsewhere".into())).is_none());
     }
 }

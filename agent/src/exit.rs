@@ -47,7 +47,7 @@ pub fn before_event(channel: Channel) {
 #[cold]
 fn mark(channel: Channel) {
     if !MARKED.swap(true, Relaxed) {
-        channel.tell(&Message::Mark { kind: MarkKind::Exit, since: 0, counters: Vec::new() });
+        channel.tell(&Message::Mark { kind: MarkKind::Exit, since: 0, counters: Vec::new(), name: None });
     }
 }
 

@@ -1,13 +1,14 @@
 //! What CUDA and the Python bootstrap call.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpuleak_format::wire::NO_KEY;
+use gpuleak_format::wire::{Message, NO_KEY};
 use gpuleak_format::{Fact, Layer};
 
-use crate::channel::{Channel, guarded};
+use crate::channel::{self, Channel, guarded};
 use crate::python::Gil;
 use crate::{allocator, backward, cupti, devices, driver_layer, exit, holders, native, python, stacks};
 
@@ -59,6 +60,55 @@ extern "C" fn gpuleak_cuda_started(pools_make_blocks: bool) {
         driver_layer::start_late(channel);
         devices::describe(channel)
     });
+}
+
+/// `gpuleak.track()` begins or ends. With `in_mid_run`, the process has used the GPU already.
+///
+/// # Safety
+/// `socket` is a C string or null.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gpuleak_switch(socket: *const c_char, in_mid_run: bool) -> bool {
+    const UNSEEN: &str = "gpuleak.track() follows only PyTorch's allocator";
+    guarded(|| {
+        // SAFETY: the caller promises it.
+        let socket = (!socket.is_null())
+            .then(|| OsStr::from_bytes(unsafe { CStr::from_ptr(socket) }.to_bytes()).into());
+        let channel = channel::switch(socket)?;
+        channel.state(Fact::Sight { layer: Layer::Driver, blind: Some(UNSEEN.into()) });
+        if in_mid_run {
+            let message = serde_json::to_string(&Message::Attached { has_own_root: false }).ok()?;
+            channel.send_json(stacks::of_remark(channel, stacks::BEFORE_TRACKING)?, &message);
+        }
+        Some(())
+    })
+    .is_some()
+}
+
+/// Writes a [`gpuleak_format::Scan`] with the paths to one block, and returns its length or 0.
+///
+/// # Safety
+/// As for [`gpuleak_start_looking`], and `out` has room for `room` bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gpuleak_paths_to(kit: usize, address: u64, out: *mut u8, room: usize) -> usize {
+    guarded(|| {
+        python::attach().ok()?;
+        // SAFETY: the caller promises all three.
+        let (kit, out) = unsafe { (Gil::assume()?.object(kit)?, std::slice::from_raw_parts_mut(out, room)) };
+        let json = serde_json::to_vec(&holders::paths_to(kit, address)?).ok()?;
+        out.get_mut(..json.len())?.copy_from_slice(&json);
+        Some(json.len())
+    })
+    .unwrap_or(0)
+}
+
+/// The user has asked for a look at everything, whatever it costs.
+///
+/// # Safety
+/// This thread holds the GIL.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gpuleak_scan_all() {
+    // SAFETY: the caller promises it.
+    guarded(|| holders::look_everywhere(unsafe { Gil::assume() }?));
 }
 
 /// A mark is coming.

@@ -15,6 +15,7 @@ const FRAME_SEED: Key = 0x2545_f491_4f6c_dd1d;
 pub const STACK_SEED: Key = 0x9e37_79b9_7f4a_7c15;
 const TOO_DEEP: (Key, &str) = (1, remarks::TOO_DEEP);
 const UNKNOWN_CALLER: (Key, &str) = (2, remarks::SEVERAL_CALLERS);
+pub const BEFORE_TRACKING: (Key, &str) = (3, remarks::BEFORE_TRACKING);
 
 /// The keys that the collector has. A key that is pushed out is only sent again.
 static SENT: [[AtomicU64; 4]; 1 << 15] = [const { [const { AtomicU64::new(NO_KEY) }; 4] }; 1 << 15];
@@ -37,7 +38,7 @@ pub fn of_backward_caller(channel: Channel) -> Key {
     match backward::caller() {
         Caller::None => NO_KEY,
         Caller::Known(key) => key,
-        Caller::Several => unknown_caller(channel).unwrap_or(NO_KEY),
+        Caller::Several => of_remark(channel, UNKNOWN_CALLER).unwrap_or(NO_KEY),
     }
 }
 
@@ -132,9 +133,9 @@ pub fn remark(channel: Channel, (key, text): (Key, &'static str)) -> Option<Key>
     send_once(channel, key, || Record::Frame { key, line: None, path: "".into(), function: text.into() })
 }
 
+/// A stack of one remark.
 #[cold]
-fn unknown_caller(channel: Channel) -> Option<Key> {
-    const KEY: Key = 3;
-    remark(channel, UNKNOWN_CALLER)?;
-    send_once(channel, KEY, || Record::Stack { key: KEY, caller: NO_KEY, frames: &[UNKNOWN_CALLER.0] })
+pub fn of_remark(channel: Channel, frame: (Key, &'static str)) -> Option<Key> {
+    let key = remark(channel, frame)? + 100;
+    send_once(channel, key, || Record::Stack { key, caller: NO_KEY, frames: std::slice::from_ref(&frame.0) })
 }

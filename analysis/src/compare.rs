@@ -119,7 +119,11 @@ fn spots([good, bad]: [Run; 2]) -> Vec<[Spot; 2]> {
     }
     let failure =
         bad.marks(MarkKind::Oom).len().checked_sub(1).and_then(|last| bad.mark(MarkKind::Oom, last));
-    let exits = [good, bad].map(|run| run.mark(MarkKind::Exit, 0).filter(|_| failure.is_none()));
+    let exits = [good, bad].map(|run| {
+        run.mark(MarkKind::Exit, 0)
+            .or_else(|| run.case.process.is_imported.then(|| spot("end", run.case.survey.end)))
+            .filter(|_| failure.is_none())
+    });
     pairs.extend([(good.peak(), bad.peak()), (good.peak(), failure), exits.into()]);
     pairs.into_iter().filter_map(|(good, bad)| Some([good?, bad?])).collect()
 }
@@ -175,16 +179,17 @@ impl<'a> Point<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    /// `ledger_at` takes 0 for the good run, and 1 for the bad one.
+    /// `ledger_at` takes 0 for the good run, and 1 for the bad one. It gives `None` for what was thinned out.
     pub fn of<E>(
         runs: [Run<'a>; 2],
-        ledger_at: impl Fn(usize, Position) -> Result<Ledger, E>,
+        ledger_at: impl Fn(usize, Position) -> Result<Option<Ledger>, E>,
     ) -> Result<Self, E> {
         let point = |spots: [Spot; 2]| {
-            let ledgers = [ledger_at(0, spots[0].position)?, ledger_at(1, spots[1].position)?];
-            Ok(Point::of(runs, spots, ledgers))
+            let ledgers = ledger_at(0, spots[0].position)?.zip(ledger_at(1, spots[1].position)?);
+            Ok(ledgers.map(|ledgers| Point::of(runs, spots, ledgers.into())))
         };
-        let points = spots(runs).into_iter().map(point).collect::<Result<_, E>>()?;
+        let points =
+            spots(runs).into_iter().map(point).filter_map(Result::transpose).collect::<Result<_, E>>()?;
         let mut comparison = Self { points, summary: Vec::new(), peak_shift: None };
         comparison.summarise(runs);
         Ok(comparison)

@@ -77,7 +77,11 @@ impl<'a> Failure<'a> {
                 sighting,
                 device,
                 requested_bytes: request.bytes,
-                is_fatal: !went_on && case.process.ending != Some(Ending::Status(0)),
+                is_fatal: !went_on
+                    && !matches!(
+                        case.process.ending,
+                        Some(Ending::Status(0) | Ending::Tracked { raised: false })
+                    ),
                 count: requests().filter(|(_, request)| request.device == device).count(),
                 live_bytes: mark.figures(device).and_then(|figures| figures.live_bytes),
                 cache: segments.map(|segments| Cache::of(segments, sighting, case)),

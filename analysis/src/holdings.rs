@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use gpuleak_format::{Device, Holder, Role};
 use rustc_hash::FxHashMap;
 
-use crate::paths::{Path, tensor_text};
+use crate::paths::{Path, role_name, tensor_text};
 use crate::sighting::{Hold, Seen, Sighting};
 use crate::{FrameId, Stacks};
 
@@ -21,6 +21,17 @@ pub struct Holding {
     pub role: Option<Role>,
     pub bytes: u64,
     pub blocks: u64,
+}
+
+impl Holding {
+    /// "weights: model".
+    pub fn keeper(&self) -> Option<String> {
+        match (self.role, &self.holder) {
+            (Some(Role::Workspace), _) => Some("cuBLAS workspace, by its size".into()),
+            (Some(role), Some(holder)) => Some(format!("{}: {holder}", role_name(role))),
+            (_, holder) => holder.clone(),
+        }
+    }
 }
 
 impl Sighting {

@@ -1,6 +1,8 @@
 //! What is live, event by event.
 
-use gpuleak_format::{Block, Change, Device, DeviceKeyframe, Event, Keyframe, Memory, Position, Totals};
+use gpuleak_format::{
+    Block, Change, Device, DeviceKeyframe, Event, Keyframe, Memory, Position, Stretch, Totals,
+};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug, Default)]
@@ -143,6 +145,32 @@ impl Ledger {
         self.position += 1;
         self.time_us = event.time_us;
         freed
+    }
+
+    pub fn follow(&mut self, stretch: Stretch) {
+        match stretch {
+            Stretch::Events(events) => events.iter().for_each(|event| _ = self.apply(event)),
+            Stretch::Leap(keyframe) => *self = keyframe.into(),
+        }
+    }
+
+    /// Its blocks and driver allocations that `other` lacks, oldest first, and whether each is the driver's.
+    pub(crate) fn beyond(&self, other: &Self) -> Vec<(Device, Block, bool)> {
+        let (mut found, none) = (Vec::new(), DeviceLedger::default());
+        for (device, ours) in self.devices() {
+            let theirs = other.device(device).unwrap_or(&none);
+            for (ours, theirs, is_drivers) in
+                [(&ours.blocks, &theirs.blocks, false), (&ours.driver, &theirs.driver, true)]
+            {
+                let lacking = ours
+                    .by_address
+                    .values()
+                    .filter(|block| theirs.by_address.get(&block.address) != Some(block));
+                found.extend(lacking.map(|block| (device, *block, is_drivers)));
+            }
+        }
+        found.sort_unstable_by_key(|(_, block, _)| block.born);
+        found
     }
 
     #[inline]

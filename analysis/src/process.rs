@@ -32,19 +32,21 @@ pub struct Process {
     /// At NVML's highest reading of each device.
     pub sums: BTreeMap<Device, Sum>,
     pub unmeasured: Option<String>,
+    /// It comes from a snapshot of PyTorch's.
+    pub is_imported: bool,
     pub stacks: Stacks,
     has_simulated_driver: bool,
     sight: BTreeMap<Layer, Option<String>>,
 }
 
 impl Process {
-    /// Takes in any note but a mark. Returns false for a stack that refers to nothing.
+    /// Takes in facts and stacks. Returns false for a stack that refers to nothing or is too deep.
     pub fn learn(&mut self, note: Note) -> bool {
         match note {
             Note::Fact(fact) => self.learn_fact(fact),
             Note::Frame(frame) => self.stacks.add_frame(frame),
             Note::Stack(caller, frame) => return self.stacks.add_stack(caller, frame),
-            Note::Mark(_) => {}
+            Note::Mark(_) | Note::Reading(_) => {}
         }
         true
     }
@@ -71,10 +73,15 @@ impl Process {
             }
             Fact::DriverPartial(reason) => _ = self.driver_partial.get_or_insert(reason),
             Fact::Simulated => self.has_simulated_driver = true,
+            Fact::Imported => self.is_imported = true,
             Fact::Sum(sum) => _ = self.sums.insert(sum.device, sum),
             Fact::Unmeasured(reason) => self.unmeasured = Some(reason),
             Fact::Ended(ending) => self.ending = Some(ending),
         }
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        (!self.is_imported).then_some(self.identity.pid)
     }
 
     /// Unknown until the driver has named a device.

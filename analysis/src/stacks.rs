@@ -5,6 +5,8 @@ use gpuleak_format::{Frame, NO_STACK, Origin, StackId};
 
 pub type FrameId = u32;
 
+const DEEPEST: u16 = 50_000;
+
 const FORWARD: [(&str, &str); 1] = [("torch/nn/modules/module.py", "_call_impl")];
 const ALLOCATOR: &str = "libc10_cuda";
 const BACKWARD: [(&str, &str); 2] =
@@ -17,6 +19,7 @@ struct Node {
     caller: StackId,
     frame: FrameId,
     site: FrameId,
+    depth: u16,
     is_in_forward: bool,
     is_in_move: bool,
     is_in_load: bool,
@@ -48,9 +51,12 @@ impl Stacks {
         self.frames.push(frame);
     }
 
-    /// Does nothing, and returns false, unless both the caller and the frame exist.
+    /// Does nothing, and returns false, unless both the caller and the frame exist and it is not too deep.
     pub fn add_stack(&mut self, caller: StackId, frame: FrameId) -> bool {
-        let sound = caller as usize <= self.nodes.len() && (frame as usize) < self.frames.len();
+        let depth = self.node(caller).map_or(1, |node| node.depth + 1);
+        let sound = self.has_room_below(caller)
+            && caller as usize <= self.nodes.len()
+            && (frame as usize) < self.frames.len();
         if sound {
             let outer =
                 self.site(caller).filter(|&site| standing(self.frame(site)) > standing(self.frame(frame)));
@@ -60,6 +66,7 @@ impl Stacks {
                 caller,
                 frame,
                 site: outer.unwrap_or(frame),
+                depth,
                 is_in_forward: self.is_in_forward(caller) || is(&FORWARD),
                 is_in_move: self.node(caller).is_some_and(|node| node.is_in_move) || is(&MOVE),
                 is_in_allocator: self.node(caller).is_some_and(|node| node.is_in_allocator)
@@ -70,6 +77,10 @@ impl Stacks {
             });
         }
         sound
+    }
+
+    pub fn has_room_below(&self, stack: StackId) -> bool {
+        self.node(stack).is_none_or(|node| node.depth < DEEPEST)
     }
 
     fn node(&self, stack: StackId) -> Option<&Node> {

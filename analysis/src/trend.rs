@@ -21,6 +21,8 @@ pub struct Climb {
     first: (u64, u64),
     last: (u64, u64),
     steepest: u64,
+    /// By how much it grew in turns that were thinned out.
+    unseen: u64,
     pub began: Position,
 }
 
@@ -37,6 +39,8 @@ pub struct Trend {
     turn: u64,
     /// The most that was live since the last swell.
     recent_bytes: u64,
+    /// It has changed across thinned turns since the last sample.
+    leapt: bool,
 }
 
 impl Trend {
@@ -61,6 +65,16 @@ impl Trend {
             Level { blocks: self.now.blocks.saturating_sub(1), bytes: self.now.bytes.saturating_sub(size) };
     }
 
+    /// A block came or went in turns that were thinned out.
+    pub fn leap(&mut self, size: u64, is_new: bool) {
+        if is_new {
+            self.allocate(self.last_address, size)
+        } else {
+            self.free(size)
+        }
+        self.leapt = true;
+    }
+
     #[inline]
     fn sample(&mut self, position: Position) {
         let (now, top) = (self.now, self.climb.top);
@@ -68,12 +82,17 @@ impl Trend {
             self.earlier_top = self.earlier_top.max(top);
             self.climb = Climb { began: position, ..Climb::default() };
         }
-        let climb = &mut self.climb;
+        let (climb, has_leapt) = (&mut self.climb, std::mem::take(&mut self.leapt));
         climb.rises += u64::from(now.blocks > climb.top.blocks);
         if now.bytes > climb.top.bytes {
             climb.last = (self.turn + 1, now.bytes);
             if climb.swells == 0 {
                 climb.first = climb.last;
+            } else if has_leapt {
+                // This turn counts as one of the usual kind.
+                let usual = (climb.top.bytes - climb.first.1).saturating_sub(climb.unseen)
+                    / (self.turn + 1 - climb.first.0).saturating_sub(1).max(1);
+                climb.unseen += (now.bytes - climb.top.bytes).saturating_sub(usual);
             } else {
                 climb.steepest = climb.steepest.max(now.bytes - climb.top.bytes);
             }
@@ -95,8 +114,8 @@ impl Trend {
 
     /// Bytes for each turn. The first swell is left out, as it holds the warm-up.
     pub fn slope(&self) -> Option<f64> {
-        let Climb { first, last, .. } = self.climb;
-        (last.0 > first.0).then(|| (last.1 - first.1) as f64 / (last.0 - first.0) as f64)
+        let Climb { first, last, unseen, .. } = self.climb;
+        (last.0 > first.0).then(|| (last.1 - first.1 - unseen) as f64 / (last.0 - first.0) as f64)
     }
 
     /// Whether the turns since the last swell are no more than its usual pauses.

@@ -132,3 +132,10 @@ pub struct DeviceKeyframe {
     pub blocks: Vec<Block>,
     pub driver: Vec<Block>,
 }
+
+/// What a replay comes to next.
+pub enum Stretch<'a> {
+    Events(&'a [Event]),
+    /// The events up to this keyframe were thinned out.
+    Leap(Keyframe),
+}

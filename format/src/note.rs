@@ -15,6 +15,15 @@ pub enum Note {
     /// A caller's stack and the frame that it called. Stacks are numbered from 1.
     Stack(StackId, u32),
     Mark(Mark),
+    Reading(Reading),
+}
+
+/// NVML's figure for the process has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub time_us: u64,
+    pub device: Device,
+    pub used_bytes: u64,
 }
 
 /// Something learned about the process. A later fact replaces an earlier one on the same subject.
@@ -49,6 +58,8 @@ pub enum Fact {
     DriverPartial(String),
     /// Its driver is gpusim's, whether or not a device gets a name.
     Simulated,
+    /// It was made from a snapshot of PyTorch's, which has no marks and no holders.
+    Imported,
     Sum(Sum),
     /// Why NVML gave no sum.
     Unmeasured(String),
@@ -73,6 +84,8 @@ pub mod remarks {
     pub const TOO_DEEP: &str = "outer frames left out";
     pub const SEVERAL_CALLERS: &str = "one of several backward() calls";
     pub const UNREADABLE: &str = "unreadable Python frame";
+    pub const BEFORE_HISTORY: &str = "from before the history";
+    pub const BEFORE_TRACKING: &str = "from before track()";
     pub const BEFORE_ATTACH: &str = "from before the attach";
 }
 
@@ -160,6 +173,10 @@ pub enum Ending {
     Outlived,
     /// gpuleak left it running.
     Detached,
+    /// The block of `gpuleak.track()` has ended.
+    Tracked {
+        raised: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -214,13 +231,23 @@ pub enum MarkKind {
     Epoch,
     /// Found in the events when a trace is read, and never stored.
     Loop,
+    User,
     Oom,
     Exit,
 }
 
 impl MarkKind {
-    pub const ALL: [Self; 8] =
-        [Self::Fabric, Self::Resume, Self::Load, Self::Step, Self::Epoch, Self::Loop, Self::Oom, Self::Exit];
+    pub const ALL: [Self; 9] = [
+        Self::Fabric,
+        Self::Resume,
+        Self::Load,
+        Self::Step,
+        Self::Epoch,
+        Self::Loop,
+        Self::User,
+        Self::Oom,
+        Self::Exit,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -230,6 +257,7 @@ impl MarkKind {
             Self::Step => "step",
             Self::Epoch => "epoch",
             Self::Loop => "loop",
+            Self::User => "user",
             Self::Oom => "oom",
             Self::Exit => "exit",
         }
@@ -247,6 +275,9 @@ pub struct Mark {
     pub devices: Vec<Figures>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<FailedRequest>,
+    /// What the program called a `user` mark.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 impl Mark {

@@ -202,6 +202,8 @@ pub enum Message {
         kind: MarkKind,
         since: u64,
         counters: Vec<Counters>,
+        #[serde(default)]
+        name: Option<String>,
     },
     Snapshot {
         since: u64,
@@ -211,6 +213,12 @@ pub enum Message {
     Reserves(Vec<Reserves>),
     /// The file of the driver's library, beside which NVML's lies.
     DriverPath(String),
+    /// A notebook's cell, whose code has this path but is in no file.
+    Cell {
+        path: String,
+        name: String,
+        source: String,
+    },
 }
 
 /// A device, with the allocator's live and reserved bytes if it keeps them.

@@ -20,7 +20,7 @@ use crate::view::flamegraph::Flamegraph;
 use crate::view::scene::{Scene, Shown};
 use crate::view::{self, text};
 
-/// Up to this index every `fabric` and `resume` mark is shown, and after it the powers of two.
+/// Up to this index every `fabric`, `resume` and `user` mark is shown, and after it the powers of two.
 const ALL_UP_TO: u64 = 16;
 /// In between, one is shown when this long has passed. It replaces the last such flamegraph.
 const QUIET_SPELL: Duration = Duration::from_secs(30);
@@ -81,7 +81,7 @@ impl Newsroom {
     pub fn cover(&mut self, beat: &mut Beat, journal: &Journal, mark: &Mark) {
         beat.has_fabric_marks |= mark.kind == MarkKind::Fabric;
         let (scheduled, fills_quiet) = match mark.kind {
-            MarkKind::Fabric | MarkKind::Resume => {
+            MarkKind::Fabric | MarkKind::Resume | MarkKind::User => {
                 (mark.index <= ALL_UP_TO || mark.index.is_power_of_two(), true)
             }
             MarkKind::Step => (!beat.has_fabric_marks && mark.index.is_power_of_two(), false),
@@ -143,7 +143,7 @@ impl Press {
                 let drawn = self.draw(&flamegraph, &stem, passing);
                 let last_line =
                     drawn.map_or_else(|error| format!("{error:#}"), |path| path.display().to_string());
-                view::show(&format!("{text}  graph {}\n", text::inert(&last_line)));
+                view::show_passing(&format!("{text}  graph {}\n", text::inert(&last_line)));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Gives the agent's frames and stacks their numbers in the trace. Equal ones share a number.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use gpuleak_analysis::{FrameId, Process};
 use gpuleak_format::wire::Key;
@@ -22,7 +22,7 @@ type Identity = (String, Option<u32>, String);
 
 pub struct StackNames {
     payload: String,
-    places: Places,
+    pub places: Places,
     /// Outermost first. Inlining makes several of one address.
     frames_by_key: FxHashMap<Key, Vec<FrameId>>,
     frames: FxHashMap<Identity, FrameId>,
@@ -40,11 +40,6 @@ impl StackNames {
             stacks_by_key: FxHashMap::default(),
             stacks: FxHashMap::default(),
         }
-    }
-
-    /// For a process that has a file system of its own.
-    pub fn read_sources_below(&mut self, root: PathBuf) {
-        self.places.root = Some(root);
     }
 
     #[inline]
@@ -132,6 +127,9 @@ impl StackNames {
     pub fn define_stack(&mut self, key: Key, caller: Key, innermost_first: &[Key], journal: &mut Journal) {
         let mut stack = self.id(caller);
         for &frame in innermost_first.iter().rev().filter_map(|key| self.frames_by_key.get(key)).flatten() {
+            if !journal.process.stacks.has_room_below(stack) {
+                break;
+            }
             let next = self.stacks.len() as StackId + 1;
             let id = *self.stacks.entry((stack, frame)).or_insert(next);
             if id == next {

@@ -11,6 +11,7 @@ use gpuleak_format::{
     StackId,
 };
 
+use super::thinner::Thinner;
 use crate::launch::folder::RunFolder;
 
 /// A keyframe costs about as much as its blocks, so the gap between two grows with their number.
@@ -37,6 +38,7 @@ pub struct Journal {
     marks: MarkBook,
     sink: Sink,
     next_keyframe: Position,
+    thinner: Thinner,
 }
 
 impl Journal {
@@ -46,6 +48,7 @@ impl Journal {
             ledger: Ledger::default(),
             path: None,
             failure: None,
+            thinner: Thinner::new(folder.max_size),
             folder,
             marks: MarkBook::default(),
             sink: Sink::Waiting(Vec::new()),
@@ -68,7 +71,9 @@ impl Journal {
         let notes = std::mem::take(notes);
         self.sink = Sink::Failed;
         let stem = format!("process-{}", self.process.identity.pid);
-        match self.folder.create(&stem, EXTENSION).and_then(|(path, file)| Ok((path, Writer::new(file)?))) {
+        match self.folder.create(&stem, EXTENSION).and_then(|(path, file)| {
+            Ok((path.clone(), Writer::new(file).inspect_err(|_| _ = std::fs::remove_file(&path))?))
+        }) {
             Ok((path, writer)) => (self.path, self.sink) = (Some(path), Sink::Open(writer)),
             Err(error) => self.failure = Some(format!("{error:#}")),
         }
@@ -128,9 +133,11 @@ impl Journal {
         stack: StackId,
         devices: impl Iterator<Item = Device>,
         request: Option<FailedRequest>,
+        name: Option<String>,
     ) -> Mark {
         let (index, devices) = self.marks.next(kind, &self.process, &self.ledger, devices);
-        let mark = Mark { kind, index, position: self.ledger.position(), time_us, stack, devices, request };
+        let mark =
+            Mark { kind, index, position: self.ledger.position(), time_us, stack, devices, request, name };
         self.note(Note::Mark(mark.clone()));
         mark
     }
@@ -141,6 +148,26 @@ impl Journal {
 
     pub fn scan(&mut self, scan: &Scan) {
         self.write(|writer| writer.scan(scan));
+    }
+
+    /// Starts thinning the file if it is too large, and takes the thinner file when that is ready.
+    pub fn keep_small(&mut self) {
+        self.thin(false);
+    }
+
+    /// At the end, there is no hurry.
+    pub fn settle(&mut self) {
+        self.flush();
+        self.thin(true);
+    }
+
+    fn thin(&mut self, waits: bool) {
+        if let (Sink::Open(writer), Some(path)) = (&mut self.sink, &self.path)
+            && let Err(error) = self.thinner.tend(path, writer.output(), waits)
+        {
+            self.state(Fact::Notice(format!("the trace is larger than --max-size: {error:#}")));
+            self.flush();
+        }
     }
 
     pub fn flush(&mut self) {

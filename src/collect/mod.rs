@@ -13,6 +13,7 @@ mod places;
 mod probes;
 mod recorder;
 mod source;
+mod thinner;
 
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
@@ -29,6 +30,7 @@ use gpuleak_format::ring::Consumer;
 use intake::Intake;
 pub use liveness::Liveness;
 pub use mailbox::Mailbox;
+pub use places::classify;
 pub use probes::{Probes, Word};
 use recorder::Recorder;
 use source::Source;
@@ -38,6 +40,8 @@ use crate::symbols::Symbolizer;
 
 /// How often ended processes are looked for, and what has been collected is put on disk.
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
+
+const MARK_POLL: Duration = Duration::from_millis(100);
 
 /// How long processes that use the GPU are followed after the job has ended. Other ranks often end later.
 const GRACE: Duration = Duration::from_secs(5);
@@ -107,11 +111,21 @@ struct Work {
 impl Work {
     fn run(mut self, job_ended: &Receiver<Ending>) -> Outcome {
         let mut last_housekeeping = Instant::now();
+        let (mut last_mark_poll, mut marks_granted) = (Instant::now(), self.folder.marks_requested());
         let ending = loop {
             if let Ok(ending) = job_ended.try_recv() {
                 break ending;
             }
             self.read_sources();
+            if last_mark_poll.elapsed() > MARK_POLL {
+                last_mark_poll = Instant::now();
+                if self.folder.marks_requested() > marks_granted {
+                    marks_granted += 1;
+                    self.sources
+                        .iter_mut()
+                        .for_each(|source| source.intake.recorder.mark_now(&mut self.newsroom));
+                }
+            }
             if last_housekeeping.elapsed() > HOUSEKEEPING {
                 last_housekeeping = Instant::now();
                 self.retire_ended();

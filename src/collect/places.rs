@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use gpuleak_analysis::Process;
 use gpuleak_format::{Frame, Native, Origin};
+use rustc_hash::FxHashMap;
 
 use super::native_places;
 
@@ -16,13 +17,19 @@ const LONGEST_SOURCE_LINE: usize = 200;
 pub struct Places {
     /// Where the job's `/` is, if it is not gpuleak's.
     pub root: Option<PathBuf>,
+    /// By path, the name and the text of each of a notebook's cells.
+    pub cells: FxHashMap<String, (String, String)>,
     /// The file that was read last, and its text.
     source: (String, String),
 }
 
 impl Places {
     pub fn describe(&mut self, path: &str, line: Option<u32>, function: &str, process: &Process) -> Frame {
-        self.with_source(path, line, function, classify(path, process), process)
+        let Some((name, text)) = self.cells.get(path).cloned() else {
+            return self.with_source(path, line, function, classify(path, process), process);
+        };
+        self.source = (path.into(), text);
+        self.with_source(path, line, function, (Origin::User, name), process)
     }
 
     pub fn describe_native(
@@ -109,7 +116,7 @@ fn loop_around(source: &str, line: u32) -> Option<u32> {
 }
 
 /// A path's origin and its short form.
-fn classify(path: &str, process: &Process) -> (Origin, String) {
+pub fn classify(path: &str, process: &Process) -> (Origin, String) {
     if path.is_empty() {
         return (Origin::Remark, String::new());
     }

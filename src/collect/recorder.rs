@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use gpuleak_analysis::MarkBook;
+use gpuleak_format::clock::now_ns;
 use gpuleak_format::ring::Consumer;
 use gpuleak_format::wire::{Action, Counters, DriverCall, Key, Message, Record, Report, Reserves};
 use gpuleak_format::{
     Allocator, BlockState, Change, Device, DeviceInfo, Ending, Fact, FailedRequest, Identity, Layer,
-    MarkKind, Memory, NO_PRIVILEGE, NO_STACK, Snapshot, Sum,
+    MarkKind, Memory, NO_PRIVILEGE, NO_STACK, Note, Reading, Snapshot, Sum,
 };
 use rustc_hash::FxHashMap;
 
@@ -39,6 +40,8 @@ pub struct Recorder {
     last_block: [Option<u64>; 256],
     driver: DriverBook,
     driver_path: Option<String>,
+    /// NVML's last reading of each device.
+    used: FxHashMap<Device, u64>,
     unreadable: u64,
     mismatches: u64,
     started_cuda: bool,
@@ -68,6 +71,7 @@ impl Recorder {
             last_block: [None; 256],
             driver: DriverBook::default(),
             driver_path: None,
+            used: FxHashMap::default(),
             unreadable: 0,
             mismatches: 0,
             started_cuda: false,
@@ -129,10 +133,24 @@ impl Recorder {
     pub fn note_used(&mut self, device: Device, bytes: u64) {
         let sum = MarkBook::sum(&self.journal.process, &self.journal.ledger, device, Some(bytes));
         let rank = |sum: &Sum| (sum.used_bytes, sum.live_bytes, Reverse(sum.unattributed_bytes));
+        if sum.used_bytes.is_some() && self.used.insert(device, bytes) != Some(bytes) {
+            self.journal.note(Note::Reading(Reading { time_us: self.time_us, device, used_bytes: bytes }));
+        }
         if sum.used_bytes.is_some()
             && self.journal.process.sums.get(&device).is_none_or(|best| rank(&sum) > rank(best))
         {
             self.journal.state(Fact::Sum(sum));
+        }
+    }
+
+    /// Someone who watches has asked for a mark.
+    pub fn mark_now(&mut self, newsroom: &mut Newsroom) {
+        if self.used_gpu() {
+            self.advance(now_ns());
+            let mark =
+                self.journal.mark(MarkKind::User, self.time_us, NO_STACK, std::iter::empty(), None, None);
+            newsroom.cover(&mut self.beat, &self.journal, &mark);
+            self.journal.flush();
         }
     }
 
@@ -211,6 +229,7 @@ impl Recorder {
             stack,
             [request.device].into_iter(),
             Some(request),
+            None,
         );
         newsroom.cover(&mut self.beat, &self.journal, &mark);
     }
@@ -273,9 +292,8 @@ impl Recorder {
             Message::Attached { has_own_root } => {
                 self.driver.has_elders = true;
                 if has_own_root {
-                    self.stacks.read_sources_below(
-                        format!("/proc/{}/root", self.journal.process.identity.pid).into(),
-                    );
+                    self.stacks.places.root =
+                        Some(format!("/proc/{}/root", self.journal.process.identity.pid).into());
                 }
                 self.journal.state(Fact::Attached(self.stacks.id(stack)));
             }
@@ -283,14 +301,14 @@ impl Recorder {
                 self.wish = Some(Wish { from_start, cupti_failure })
             }
             Message::Fact(fact) => self.fact(fact, newsroom),
-            Message::Mark { kind, since, counters } => {
+            Message::Mark { kind, since, counters, name } => {
                 for &Counters(device, totals) in &counters {
                     if let Some((live, reserved)) = totals.filter(|_| self.is_quiet(device, since)) {
                         self.mismatches += u64::from(!self.align(device, live, reserved));
                     }
                 }
                 let devices = counters.iter().map(|counters| counters.0);
-                let mark = self.journal.mark(kind, self.time_us, self.stacks.id(stack), devices, None);
+                let mark = self.journal.mark(kind, self.time_us, self.stacks.id(stack), devices, None, name);
                 newsroom.cover(&mut self.beat, &self.journal, &mark);
             }
             Message::Snapshot { since, snapshot } => {
@@ -307,6 +325,7 @@ impl Recorder {
                 devices.into_iter().for_each(|reserves| self.reserves(reserves));
             }
             Message::DriverPath(path) => self.driver_path = Some(path),
+            Message::Cell { path, name, source } => _ = self.stacks.places.cells.insert(path, (name, source)),
             Message::Scan(scan) => self.journal.scan(&scan),
         }
     }
@@ -346,6 +365,8 @@ impl Recorder {
             }
         }
         self.mismatches += u64::from(!dead.is_empty());
+        // What was there before the trace began stays unlisted.
+        missing.retain(|_, _| self.journal.process.before_attach.is_none());
         dead.into_iter().for_each(|address| self.record(device, Change::Free { address }));
         self.align(device, live - missing.values().sum::<u64>(), reserved);
         for (address, size) in missing {
@@ -376,6 +397,7 @@ impl Recorder {
 
     pub fn flush(&mut self, newsroom: &Newsroom) {
         self.journal.flush();
+        self.journal.keep_small();
         if let Some(failure) = self.journal.failure.take() {
             newsroom.say(failure);
         }
@@ -384,6 +406,7 @@ impl Recorder {
     pub fn finish(&mut self, ending: Ending, newsroom: &Newsroom, outcome: &mut Outcome) {
         self.journal.keyframe();
         self.journal.state(Fact::Ended(ending));
+        self.journal.settle();
         self.flush(newsroom);
         outcome.traces.extend(self.journal.path.take());
         outcome.started_cuda |= self.started_cuda;

@@ -113,10 +113,15 @@ impl Source {
     }
 
     pub fn finish(mut self, ending: Ending, newsroom: &mut Newsroom, outcome: &mut Outcome) {
-        self.drain(!matches!(ending, Ending::Outlived | Ending::Detached), u64::MAX, newsroom);
+        self.drain(
+            !matches!(ending, Ending::Outlived | Ending::Detached | Ending::Tracked { .. }),
+            u64::MAX,
+            newsroom,
+        );
         self.ring.iter().for_each(Consumer::answer);
         self.intake.catch_up(true, newsroom);
         self.intake.recorder.note_losses(self.ring.as_ref());
+        self.ring.iter().filter(|_| ending != Ending::Outlived).for_each(Consumer::discard);
         self.intake.recorder.finish(ending, newsroom, outcome);
     }
 }

@@ -1,8 +1,11 @@
 //! Traces in other tools' formats.
 
+pub mod perfetto;
+mod perfetto_messages;
 pub mod torch_snapshot;
 
 use anyhow::Result;
+use gpuleak_analysis::Ledger;
 use gpuleak_format::{Block, Event, Position};
 
 use crate::trace::Trace;
@@ -17,14 +20,18 @@ fn history(
     trace: &Trace,
     from: Position,
     to: Position,
-    mut visit: impl FnMut(&Event, Option<Block>),
+    mut visit: impl FnMut(&Ledger, &Event, Option<Block>),
 ) -> Result<()> {
-    let start = from.max(to.saturating_sub(MOST_EVENTS));
+    let start = from
+        .max(to.saturating_sub(MOST_EVENTS))
+        .max(trace.gaps().iter().rfind(|gap| gap.end <= to).map_or(0, |gap| gap.end));
     if start > from {
         say(format!(
             "only the last {} events are written; choose others with --at and --since",
-            grouped(MOST_EVENTS)
+            grouped(to - start)
         ));
     }
-    trace.follow(start, to, |_, event, freed| visit(event, freed))
+    trace.follow(start, to, |ledger, change| {
+        change.into_iter().for_each(|(event, freed)| visit(ledger, event, freed))
+    })
 }

@@ -7,8 +7,6 @@ use gpuleak_format::{Block, BlockState, Change, Device, Memory, NO_STACK, Positi
 use crate::pickle::Pickler;
 use crate::trace::Trace;
 
-const LARGEST_SMALL_SEGMENT: u64 = 2 << 20;
-
 #[derive(Hash, PartialEq, Eq)]
 enum Shared {
     Word(&'static str),
@@ -35,7 +33,7 @@ pub fn render(trace: &Trace, from: Position, to: Position) -> Result<Vec<u8>> {
     };
     let block =
         |address, size, stack| Block { address, size, stack, memory: Memory::Device, born: 0, born_us: 0 };
-    super::history(trace, from, to, |event, freed| {
+    super::history(trace, from, to, |_, event, freed| {
         while let Some((mark, request)) = failures.next_if(|(mark, _)| mark.time_us < event.time_us) {
             add(request.device, ("oom", block(0, request.bytes, mark.stack), mark.time_us));
         }
@@ -58,17 +56,14 @@ pub fn render(trace: &Trace, from: Position, to: Position) -> Result<Vec<u8>> {
         add(request.device, ("oom", block(0, request.bytes, mark.stack), mark.time_us))
     });
 
-    let recorded = trace.case()?.survey.views.iter().rfind(|view| view.position == to);
+    let survey = trace.case()?.survey;
     let mut out = Out::new();
     out.dict(|out| {
         word(out, "segments");
         out.list(|out| {
-            for (device, ledger) in ledger.devices() {
-                let segments = match recorded {
-                    Some(view) => view.snapshot.on(device).cloned().collect(),
-                    None => segments_around(process, device, ledger),
-                };
-                segments.iter().for_each(|segment| write_segment(out, process, ledger, segment));
+            for (device, on_device) in ledger.devices() {
+                let (segments, _) = survey.segments_in(process, &ledger, device);
+                segments.iter().for_each(|segment| write_segment(out, process, on_device, segment));
             }
         });
         word(out, "device_traces");
@@ -83,47 +78,6 @@ pub fn render(trace: &Trace, from: Position, to: Position) -> Result<Vec<u8>> {
 
 fn is_segment(process: &Process, allocation: &Block) -> bool {
     allocation.memory == Memory::Device && process.is_segment(allocation.stack)
-}
-
-/// From the driver layer. A block outside all of them stands as a segment of its own.
-fn segments_around(process: &Process, device: Device, ledger: &DeviceLedger) -> Vec<Segment> {
-    let span = |block: &Block| (block.address, block.address.saturating_add(block.size));
-    let mut spans: Vec<_> = ledger
-        .driver_allocations()
-        .filter(|found| is_segment(process, found))
-        .map(|found| (span(found), false))
-        .collect();
-    spans.extend(ledger.blocks().map(|block| (span(block), true)));
-    spans.sort_unstable_by_key(|&((start, _), is_block)| (start, is_block));
-    let mut segments: Vec<(Segment, u64, u64)> = Vec::new();
-    for ((start, end), is_block) in spans {
-        if segments.last().is_none_or(|&(_, filled, limit)| !is_block || start < filled || end > limit) {
-            let small = end - start <= LARGEST_SMALL_SEGMENT;
-            segments.push((
-                Segment {
-                    device,
-                    address: start,
-                    stream: 0,
-                    pool: (0, 0),
-                    small,
-                    expandable: false,
-                    blocks: Vec::new(),
-                },
-                start,
-                end,
-            ));
-        }
-        if let Some((segment, filled, _)) = segments.last_mut().filter(|_| is_block) {
-            segment.blocks.extend([(start - *filled, BlockState::Free), (end - start, BlockState::Live)]);
-            *filled = end;
-        }
-    }
-    let close = |(mut segment, filled, limit): (Segment, u64, u64)| {
-        segment.blocks.push((limit - filled, BlockState::Free));
-        segment.blocks.retain(|(size, _)| *size > 0);
-        segment
-    };
-    segments.into_iter().map(close).collect()
 }
 
 fn word(out: &mut Out, text: &'static str) {

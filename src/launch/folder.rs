@@ -1,25 +1,37 @@
 //! A run's folder. Nothing in it is ever written over.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
+use super::nodes::{self, JobName, Seat};
 use crate::trace;
 
-/// Holds the run's id. Making it is what claims the folder.
+/// Holds the run's id and the job's name. Making it is what claims the folder.
 const CLAIM: &str = "gpuleak-run-id";
+/// One byte for each mark that someone who watches has asked for.
+const MARK_REQUESTS: &str = ".mark-requests";
+pub const OUTPUT: &str = "output.log";
 
 #[derive(Clone)]
 pub struct RunFolder {
     path: PathBuf,
     made_here: bool,
+    pub seat: Arc<Seat>,
     pub run: String,
+    /// For each trace.
+    pub max_size: u64,
 }
 
 impl RunFolder {
-    pub fn claim(wanted: Option<&Path>) -> Result<Self> {
+    /// Joins the other nodes of the job, if they were there first.
+    pub fn claim(wanted: Option<&Path>, command: &[OsString], max_size: u64) -> Result<Self> {
         let stamp = jiff::Zoned::now().strftime("%Y%m%d-%H%M%S").to_string();
         let made_here = wanted.is_none_or(|path| !path.exists());
         let made = match wanted {
@@ -36,26 +48,28 @@ impl RunFolder {
                 wanted.unwrap_or("the current folder".as_ref()).display()
             )
         };
-        let folder = Self {
-            path: made.with_context(unwritable)?,
-            made_here,
-            run: format!("{stamp}-{}", std::process::id()),
-        };
-
-        let claim = match trace::files_in(&folder.path)?[..] {
-            [] => File::create_new(folder.path.join(CLAIM)),
+        let (path, job) = (made.with_context(unwritable)?, JobName::of(command));
+        let claim = match trace::files_in(&path)?[..] {
+            [] => File::create_new(path.join(CLAIM)),
             _ => Err(ErrorKind::AlreadyExists.into()),
         };
-        match claim.and_then(|mut file| writeln!(file, "{}", folder.run)) {
+        let (run, seat) = match claim {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                bail!(
-                    "{} holds an earlier run; remove it, or choose another folder with -o",
-                    folder.path.display()
-                )
+                (run_to_join(&path, &job)?, Seat::take(&path, &job).with_context(unwritable)?)
             }
-            result => result.inspect_err(|_| folder.give_up()).with_context(unwritable)?,
-        }
-        Ok(folder)
+            claim => {
+                let run = format!("{stamp}-{}", std::process::id());
+                // The seat comes first, so that whoever can read the claim finds this node there.
+                let seated = claim.and_then(|mut file| {
+                    let seat = Seat::take(&path, &job)?;
+                    file.write_all(format!("{run}\n{}\n", job.text).as_bytes())
+                        .inspect_err(|_| seat.remove())
+                        .map(|()| seat)
+                });
+                (run, seated.inspect_err(|_| unclaim(&path, made_here)).with_context(unwritable)?)
+            }
+        };
+        Ok(Self { path, made_here, seat: seat.into(), run, max_size })
     }
 
     pub fn path(&self) -> &Path {
@@ -64,26 +78,78 @@ impl RunFolder {
 
     /// Leaves things as they were found, for a run that has nothing to keep.
     pub fn give_up(&self) {
-        let _ = fs::remove_file(self.path.join(CLAIM));
-        if self.made_here {
-            let _ = fs::remove_dir(&self.path);
+        self.seat.remove();
+        if !nodes::is_in_use(&self.path) && trace::files_in(&self.path).is_ok_and(|files| files.is_empty()) {
+            unclaim(&self.path, self.made_here);
         }
     }
 
-    /// A new file, with a number added to its name if that is taken.
+    /// This node's traces are whole. It says whether those of all others are too.
+    pub fn leave(&self) -> bool {
+        let is_last = self.seat.leave();
+        if is_last {
+            let _ = fs::remove_file(self.path.join(MARK_REQUESTS));
+        }
+        is_last
+    }
+
+    pub fn marks_requested(&self) -> u64 {
+        fs::metadata(self.path.join(MARK_REQUESTS)).map_or(0, |file| file.len())
+    }
+
     pub fn create(&self, stem: &str, extension: &str) -> Result<(PathBuf, File)> {
-        first_free(
-            |suffix| self.path.join(format!("{stem}{suffix}.{extension}")),
-            |path| File::create_new(path),
-        )
-        .with_context(|| format!("cannot write {stem}.{extension} in {}", self.path.display()))
+        create_in(&self.path, stem, extension)
     }
 
     pub fn write(&self, stem: &str, extension: &str, content: &[u8]) -> Result<PathBuf> {
-        let (path, mut file) = self.create(stem, extension)?;
-        file.write_all(content).with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(path)
+        write_in(&self.path, stem, extension, content)
     }
+}
+
+fn unclaim(path: &Path, made_here: bool) {
+    for name in [CLAIM, MARK_REQUESTS] {
+        let _ = fs::remove_file(path.join(name));
+    }
+    if made_here {
+        let _ = fs::remove_dir(path);
+    }
+}
+
+fn run_to_join(path: &Path, job: &JobName) -> Result<String> {
+    let read = || fs::read_to_string(path.join(CLAIM));
+    for _ in 0..100 {
+        if read().is_ok_and(|claim| claim.is_empty()) {
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+    let claim = read().unwrap_or_default();
+    match claim.split_once('\n') {
+        Some((run, theirs)) if theirs.trim_end() == job.text && nodes::admits(path, job) => Ok(run.into()),
+        _ => {
+            let hint = "choose another folder with -o, or if both are nodes of one job, give them the same GPULEAK_JOB";
+            ensure!(!nodes::is_in_use(path), "{} is in use by another run; {hint}", path.display());
+            bail!("{} holds an earlier run; remove it, or choose another folder with -o", path.display())
+        }
+    }
+}
+
+/// Asks the collectors that write to the folder for a `user` mark.
+pub fn request_mark(folder: &Path) -> io::Result<()> {
+    File::options().append(true).create(true).open(folder.join(MARK_REQUESTS))?.write_all(b"\n")
+}
+
+/// A new file, with a number added to its name if that is taken.
+fn create_in(folder: &Path, stem: &str, extension: &str) -> Result<(PathBuf, File)> {
+    first_free(|suffix| folder.join(format!("{stem}{suffix}.{extension}")), |path| File::create_new(path))
+        .with_context(|| format!("cannot write {stem}.{extension} in {}", folder.display()))
+}
+
+pub fn write_in(folder: &Path, stem: &str, extension: &str, content: &[u8]) -> Result<PathBuf> {
+    let (path, mut file) = create_in(folder, stem, extension)?;
+    file.write_all(content)
+        .inspect_err(|_| _ = fs::remove_file(&path))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(path)
 }
 
 fn first_free<T>(

@@ -1,47 +1,60 @@
-//! The job's first process. It shares gpuleak's terminal, files and process group.
+//! The job's first process. Except under `--tui`, it shares gpuleak's terminal, files and process group.
 
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use gpuleak_format::Ending;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::signals::{self, Inherited};
+use super::terminal::Terminal;
 use super::witness::Witness;
 
-pub struct Job(Child);
+pub struct Job {
+    child: Child,
+    has_own_terminal: bool,
+}
 
 impl Job {
     pub fn start(
         words: &[OsString],
         environment: Vec<(&str, OsString)>,
         inherited: Inherited,
+        terminal: Option<&Terminal>,
     ) -> io::Result<Self> {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).envs(environment);
         inherited.pass_on(&mut command);
-        command.spawn().map(Self)
+        terminal.iter().try_for_each(|terminal| terminal.lend_to(&mut command))?;
+        Ok(Self { child: command.spawn()?, has_own_terminal: terminal.is_some() })
     }
 
     pub fn pid(&self) -> u32 {
-        self.0.id()
+        self.child.id()
     }
 
-    /// Waits for the job, and passes on the signals that reached gpuleak but not the job.
-    pub fn wait(mut self, mut witness: Witness) -> Result<Ending> {
+    /// Waits for the job, and passes on the signals that reached gpuleak but not the job. One that asks
+    /// gpuleak to end also sets `is_told_to_end`.
+    pub fn wait(mut self, mut witness: Witness, is_told_to_end: &AtomicBool) -> Result<Ending> {
         let pid = Pid::from_raw(self.pid() as i32);
         loop {
-            if let Some(status) = self.0.try_wait()? {
+            if let Some(status) = self.child.try_wait()? {
                 return Ok(status
                     .signal()
                     .map_or(Ending::Status(status.code().unwrap_or(1)), Ending::Signal));
             }
             let signal = signals::awaited().wait()?;
-            if signal != Signal::SIGCHLD && !(witness.also_got(signal) && getpgid(Some(pid)) == Ok(getpgrp()))
+            is_told_to_end.fetch_or(signals::ENDING.contains(&signal), Ordering::SeqCst);
+            if self.has_own_terminal && signal != Signal::SIGTERM && signals::ENDING.contains(&signal) {
+                // As a terminal would.
+                let _ = killpg(pid, signal);
+            } else if signal != Signal::SIGCHLD
+                && !(witness.also_got(signal) && getpgid(Some(pid)) == Ok(getpgrp()))
             {
                 let _ = kill(pid, signal);
             }

@@ -2,13 +2,16 @@
 
 pub mod folder;
 mod job;
-mod payload;
+pub mod nodes;
+pub mod payload;
 pub mod results;
 pub mod signals;
+pub mod terminal;
 mod witness;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, ensure};
 use folder::RunFolder;
@@ -17,25 +20,38 @@ use gpuleak_format::Ending;
 use job::Job;
 use payload::Payload;
 use signals::Inherited;
+use terminal::Terminal;
 use witness::Witness;
 
 use crate::cli::{Backend, Threshold, TraceArguments};
 use crate::collect::{Collector, Inputs, Mailbox, Probes};
 use crate::view::say;
+use crate::watch;
 
 pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
     ensure!(!arguments.command.is_empty(), "no command to trace; try: gpuleak trace -- python train.py");
+    if arguments.tui {
+        watch::check_terminal()?;
+    }
     // Both come before any thread: threads inherit the blocked signals, and the witness is a fork.
     let inherited = Inherited::take_over()?;
     let witness = Witness::start()?;
 
     let payload = Payload::unpack()?;
     let mailbox = Mailbox::open(&payload.socket())?;
-    let folder = RunFolder::claim(arguments.output.as_deref())?;
+    let folder = RunFolder::claim(arguments.output.as_deref(), &arguments.command, arguments.limit.max_size)?;
+    let terminal =
+        arguments.tui.then(|| Terminal::open(&folder)).transpose().inspect_err(|_| folder.give_up())?;
     let backend = choose_backend(arguments.backend);
-    let job = match Job::start(&arguments.command, payload.environment(arguments, backend), inherited) {
+    let job = match Job::start(
+        &arguments.command,
+        payload.environment(arguments, backend),
+        inherited,
+        terminal.as_ref(),
+    ) {
         Ok(job) => job,
         Err(error) => {
+            terminal.iter().for_each(|terminal| _ = std::fs::remove_file(&terminal.log));
             folder.give_up();
             let (cause, status) = match error.kind() {
                 ErrorKind::NotFound => ("command not found".into(), 127),
@@ -52,8 +68,14 @@ pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
         Inputs { mailbox: Some(mailbox), probes, payload: payload.folder().into(), job: job.pid() },
         folder.clone(),
     );
-    let ending = job.wait(witness)?;
-    let outcome = collector.finish(ending);
+    let pid = job.pid();
+    let see_out = |is_told_to_end: &AtomicBool| {
+        job.wait(witness, is_told_to_end).map(|ending| (ending, collector.finish(ending)))
+    };
+    let (ending, outcome) = match terminal {
+        Some(terminal) => watch::beside_job(folder.path(), terminal, pid, see_out),
+        None => see_out(&AtomicBool::new(false)),
+    }?;
     drop(payload);
     inherited.allow_interruption();
     let worst = outcome.and_then(|outcome| results::deliver(&folder, outcome)).unwrap_or_else(|error| {

@@ -10,7 +10,7 @@ use crate::moment::Moment;
 use crate::trace::Trace;
 use crate::view::flamegraph::Flamegraph;
 use crate::view::report::Report;
-use crate::view::scene::{Scene, Shown};
+use crate::view::scene::{Scene, Shown, file_suffix};
 use crate::view::{self, say};
 
 /// Further processes can be drawn with `gpuleak flamegraph`.
@@ -23,19 +23,24 @@ pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<Severity> {
         say(match outcome {
             Outcome { used_gpu: true, .. } => "no trace could be written",
             Outcome { started_cuda: true, .. } => {
-                "the job started CUDA but never used the GPU's memory in a way that gpuleak sees; nothing was written"
+                "the job started CUDA but never used the GPU's memory in a way that gpuleak sees, so there is no trace"
             }
-            _ => "as far as gpuleak saw, the job never used the GPU; nothing was written",
+            _ => "as far as gpuleak saw, the job never used the GPU, so there is no trace",
         });
         return Ok(Severity::Info);
     }
-    let traces = Trace::open_all(&outcome.traces)?;
+    // The last node of a shared folder reports on all of them.
+    let (paths, stem) = match folder.leave() {
+        true => (vec![folder.path().into()], "report".into()),
+        false => (outcome.traces.clone(), format!("report-{}", folder.seat.name())),
+    };
+    let traces = Trace::survey_all(&paths)?;
     let report = Report::of(&traces)?;
     let text = view::terminal::render(&report);
     view::show(&format!("\n{text}\n"));
     let (worst, verdict) = (report.worst(), report.verdict.clone());
     // A full disk does not change the verdict.
-    match write_files(folder, report, &text, &traces, &outcome) {
+    match write_files(folder, &stem, report, &text, &traces, &outcome) {
         Ok(()) => {
             say(format!("{verdict}; traces, flamegraphs and this report are in {}", folder.path().display()))
         }
@@ -46,16 +51,18 @@ pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<Severity> {
 
 fn write_files(
     folder: &RunFolder,
+    stem: &str,
     report: Report,
     text: &str,
     traces: &[Trace],
     outcome: &Outcome,
 ) -> Result<()> {
-    folder.write("report", "txt", text.as_bytes())?;
-    folder.write("report", "md", view::markdown::render(&report).as_bytes())?;
-    folder.write("report", "json", report.thinned().json()?.as_bytes())?;
-    let seen = traces.iter().filter(|trace| trace.process.is_seen());
-    seen.take(DRAWN_PROCESSES).try_for_each(|trace| draw(folder, trace, traces.len() > 1, outcome))
+    folder.write(stem, "txt", text.as_bytes())?;
+    folder.write(stem, "md", view::markdown::render(&report).as_bytes())?;
+    folder.write(stem, "json", report.thinned().json()?.as_bytes())?;
+    let seen = traces.iter().filter(|trace| trace.process.is_seen() && outcome.traces.contains(&trace.path));
+    seen.take(DRAWN_PROCESSES)
+        .try_for_each(|trace| draw(folder, trace, traces.len() > 1 || stem != "report", outcome))
 }
 
 fn draw(folder: &RunFolder, trace: &Trace, one_of_many: bool, outcome: &Outcome) -> Result<()> {
@@ -68,6 +75,10 @@ fn draw(folder: &RunFolder, trace: &Trace, one_of_many: bool, outcome: &Outcome)
         .devices()
         .into_iter()
         .flat_map(|device| [(device, Moment::Peak), (device, Moment::last_of(trace))]);
+    for device in trace.devices() {
+        let stem = format!("timeline{}", file_suffix(&trace.process, device, one_of_many));
+        folder.write(&stem, "svg", view::timeline::svg(trace.case()?, device).as_bytes())?;
+    }
     for (device, moment) in usual.chain(failure) {
         let scene = Scene::in_trace(trace, device, moment, None, Shown::All)?;
         folder.write(&scene.file_stem(one_of_many), "svg", &Flamegraph::of(&scene).svg()?)?;

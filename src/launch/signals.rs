@@ -28,6 +28,8 @@ fn set_ignored(signal: i32, ignored: bool) -> bool {
     unsafe { libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) == libc::SIG_IGN }
 }
 
+pub const ENDING: [Signal; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
+
 /// The signals that gpuleak waits for instead of being ended by.
 pub fn awaited() -> SigSet {
     [
@@ -43,6 +45,10 @@ pub fn take_pending(signal: Signal, wait_ms: i64) -> bool {
     let wait = libc::timespec { tv_sec: 0, tv_nsec: wait_ms * 1_000_000 };
     // SAFETY: the set and the time are valid, and no details are asked for.
     unsafe { libc::sigtimedwait(SigSet::from(signal).as_ref(), std::ptr::null_mut(), &wait) > 0 }
+}
+
+pub fn take_ending() -> bool {
+    ENDING.into_iter().any(|signal| take_pending(signal, 5))
 }
 
 #[derive(Clone, Copy)]
@@ -92,6 +98,6 @@ pub fn end_as(ending: Ending) -> ExitCode {
             ExitCode::from(128u8.wrapping_add(number as u8))
         }
         Ending::Status(status) => ExitCode::from(status as u8),
-        Ending::Gone | Ending::Outlived | Ending::Detached => ExitCode::FAILURE,
+        Ending::Gone | Ending::Outlived | Ending::Detached | Ending::Tracked { .. } => ExitCode::FAILURE,
     }
 }

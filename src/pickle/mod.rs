@@ -1,5 +1,7 @@
 //! Python's pickles, as far as PyTorch's snapshots use them.
 
+mod read;
 mod write;
 
+pub use read::{Data, Pickle};
 pub use write::Pickler;

@@ -24,7 +24,8 @@ pub fn render(
     let whose = whose.map_or(String::new(), |name| format!(", {name}"));
     let against = before.map_or(String::new(), |before| format!(", changes since {}", before.mark));
     let mut lines = vec![format!(
-        "gpuleak: {mark} on {}{whose}{against}",
+        "gpuleak: {} on {}{whose}{against}",
+        text::mark_name(mark),
         text::device_name(process, now.figures.device)
     )];
 

@@ -3,9 +3,10 @@
 use gpuleak_analysis::{
     Cache, Case, Failure, Finding, FrameId, Holding, Kind, Process, Severity, findings_of,
 };
-use gpuleak_format::{Device, Memory, Origin, Role};
+use gpuleak_format::{Device, Memory, Origin, Role, StackId};
 use serde::Serialize;
 
+use super::ranks;
 use super::report::Site;
 use super::text::{self, count, size};
 
@@ -19,13 +20,20 @@ pub struct FindingReport<'a> {
     pub process: &'a Process,
     pub kind: Kind,
     pub severity: Severity,
-    pid: u32,
+    pid: Option<u32>,
+    rank: Option<u32>,
+    /// All that have it. The figures are those of `rank`.
+    pub ranks: Vec<u32>,
     pub device: Device,
     pub bytes: u64,
     pub bytes_per_iteration: Option<u64>,
     iterations_until_full: Option<u64>,
     pub seconds_until_full: Option<f64>,
     pub site: Option<Site<'a>>,
+    #[serde(skip)]
+    pub site_id: Option<FrameId>,
+    #[serde(skip)]
+    pub stack_id: Option<StackId>,
     /// With the first, largest first.
     pub sites: Vec<SiteBytes<'a>>,
     pub holder: Option<String>,
@@ -49,6 +57,8 @@ pub struct HoldingReport<'a> {
     pub site: Option<Site<'a>>,
     pub holder: Option<String>,
     pub tensor: Option<String>,
+    #[serde(skip)]
+    pub keeper: String,
     pub role: Option<Role>,
     pub bytes: u64,
     blocks: u64,
@@ -91,7 +101,8 @@ impl<'a> FindingReport<'a> {
     /// Worst first.
     pub fn all(cases: &[Case<'a>]) -> Vec<Self> {
         let found = findings_of(cases);
-        found.into_iter().map(|(index, finding)| Self::of(cases[index].process, finding)).collect()
+        let found = found.into_iter().map(|(index, finding)| Self::of(cases[index].process, finding));
+        ranks::merged(found.collect(), cases.iter().map(|case| case.process))
     }
 
     pub fn of(process: &'a Process, finding: Finding) -> Self {
@@ -100,13 +111,17 @@ impl<'a> FindingReport<'a> {
             process,
             kind: finding.kind,
             severity: finding.severity,
-            pid: process.identity.pid,
+            pid: process.pid(),
+            rank: process.rank,
+            ranks: Vec::from_iter(process.rank),
             device: finding.device,
             bytes: finding.bytes,
             bytes_per_iteration: finding.bytes_per_iteration,
             iterations_until_full: finding.iterations_until_full,
             seconds_until_full: finding.seconds_until_full,
             site: site(process, finding.site()),
+            site_id: finding.site(),
+            stack_id: finding.stack,
             sites: sites.map(|&(found, bytes)| SiteBytes { site: site(process, found), bytes }).collect(),
             holder: finding.holder,
             tensor: finding.tensor,
@@ -126,8 +141,17 @@ impl<'a> FindingReport<'a> {
             Some(rate) => format!("{} per iteration, {} in all,", size(rate), size(self.bytes)),
             None => size(self.bytes),
         };
-        let whose =
-            if one_of_many { format!(" in {}", text::process_name(self.process)) } else { String::new() };
+        let whose = match self.ranks[..] {
+            [_, _, ..] => format!(
+                " in {}; also in {}",
+                text::process_name(self.process),
+                ranks::listed(&Vec::from_iter(
+                    self.ranks.iter().copied().filter(|&rank| Some(rank) != self.rank)
+                ))
+            ),
+            _ if one_of_many => format!(" in {}", text::process_name(self.process)),
+            _ => String::new(),
+        };
         let host = if self.memory == Some(Memory::Pinned) { "the host, pinned for " } else { "" };
         let device = host.to_owned() + &text::device_name(self.process, self.device);
         format!("{} ({}): {amount} on {device}{whose}", self.kind.name(), self.severity.name())
@@ -172,24 +196,16 @@ pub fn verdict(findings: &[FindingReport], cases: &[Case]) -> String {
 
 impl<'a> HoldingReport<'a> {
     pub fn list(process: &'a Process, holdings: Vec<Holding>) -> Vec<Self> {
-        let row = |Holding { site: found, holder, tensor, role, bytes, blocks }| Self {
-            site: site(process, found),
-            holder,
-            tensor,
-            role,
-            bytes,
-            blocks,
+        let row = |holding: Holding| Self {
+            site: site(process, holding.site),
+            keeper: holding.keeper().unwrap_or("holder unknown".into()),
+            holder: holding.holder,
+            tensor: holding.tensor,
+            role: holding.role,
+            bytes: holding.bytes,
+            blocks: holding.blocks,
         };
         holdings.into_iter().take(MOST_HOLDINGS).map(row).collect()
-    }
-
-    /// "weights: model".
-    pub fn keeper(&self) -> String {
-        match (self.role, &self.holder) {
-            (Some(Role::Workspace), _) => "cuBLAS workspace, by its size".into(),
-            (Some(role), Some(holder)) => format!("{}: {holder}", gpuleak_analysis::role_name(role)),
-            (_, holder) => holder.clone().unwrap_or("holder unknown".into()),
-        }
     }
 }
 

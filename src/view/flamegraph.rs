@@ -4,44 +4,22 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use gpuleak_analysis::site_key;
-use gpuleak_format::{Frame, Origin};
+use gpuleak_format::Origin;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor};
 use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 use rustc_hash::FxHashMap;
 
+use super::rows::{Key, Row, rows};
 use super::scene::Scene;
 use super::text;
 
 const WIDTH: usize = 1000;
 const LINE_CHARACTERS: usize = 132;
-const DEEPEST: usize = 80;
 
 const USER: Color = Color { r: 255, g: 173, b: 77 };
 const FRAMEWORK: Color = Color { r: 205, g: 222, b: 240 };
 const OTHER: Color = Color { r: 226, g: 226, b: 226 };
 const BACKGROUND: Color = Color { r: 255, g: 255, b: 255 };
-
-/// Library functions that only pass a call on.
-const WRAPPERS: [&str; 17] = [
-    "_call_impl",
-    "_wrapped_call_impl",
-    "__call__",
-    "__torch_function__",
-    "handle_torch_function",
-    "_engine_run_backward",
-    "_call_with_frames_removed",
-    "_use_grad",
-    "_fn",
-    "inner",
-    "decorate_context",
-    "decorate_autocast",
-    "_decorator",
-    "decorator",
-    "_call_and_handle_interrupt",
-    "_call_strategy_hook",
-    "_call_lightning_module_hook",
-];
 
 #[derive(Default)]
 struct Node {
@@ -50,15 +28,6 @@ struct Node {
     /// In a differential graph: the bytes of the good run.
     before: Option<u64>,
     callees: BTreeMap<String, Node>,
-}
-
-type Key<'a> = Option<(&'a str, &'a str, Option<u32>)>;
-
-struct Row<'a> {
-    label: String,
-    color: Color,
-    /// The same in another run.
-    key: Key<'a>,
 }
 
 /// Owns all that it needs, so that another thread can draw it.
@@ -74,7 +43,12 @@ impl Flamegraph {
         for (stack, bytes) in scene.usage.stacks() {
             root.bytes = root.bytes.saturating_add(bytes);
             let mut node = &mut root;
-            for Row { label, color, .. } in rows(&scene.process.stacks.outermost_first(stack)) {
+            for Row { label, origin, .. } in rows(&scene.process.stacks.outermost_first(stack)) {
+                let color = match origin {
+                    Origin::User => USER,
+                    Origin::Framework => FRAMEWORK,
+                    _ => OTHER,
+                };
                 node = node.callees.entry(label).or_default();
                 (node.bytes, node.color) = (node.bytes.saturating_add(bytes), color);
             }
@@ -83,7 +57,7 @@ impl Flamegraph {
     }
 
     /// The bad run's scene, coloured by how it differs from the good run's.
-    pub fn against(bad: &Scene, good: &Scene) -> Self {
+    pub fn against(bad: &Scene, good: &Scene, good_name: &str) -> Self {
         let mut before: FxHashMap<Vec<Key>, u64> = FxHashMap::default();
         for (stack, bytes) in good.usage.stacks() {
             let keys: Vec<_> =
@@ -104,7 +78,7 @@ impl Flamegraph {
             }
         }
         let title = format!(
-            "{}, {} beside the good run",
+            "{}, {} beside {good_name}",
             bad.heading(),
             text::change(good.usage.bytes(), bad.usage.bytes())
         );
@@ -142,8 +116,7 @@ impl Flamegraph {
 
     /// inferno takes having nothing to draw for an error.
     fn empty_svg(&self) -> String {
-        let escaped = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        let (title, subtitle) = (escaped(&self.title), escaped(&self.subtitle));
+        let (title, subtitle) = (text::xml(&self.title), text::xml(&self.subtitle));
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="70" font-family="monospace" text-anchor="middle">
 <rect width="100%" height="100%" fill="white"/>
@@ -169,41 +142,12 @@ fn subtitle(scene: &Scene, legend: &str) -> String {
     let card = process.devices.get(&scene.device).map(|info| text::shortened(&text::inert(&info.name), 32));
     let losses =
         (process.lost_events > 0).then(|| format!("{} lost", text::count(process.lost_events, "event")));
-    let run = format!("run {}", text::shortened(&text::inert(&process.identity.run), 24));
-    let parts = [Some(run), Some(text::process_name(process)), card, losses, Some(legend.into())];
+    let run = (!process.is_imported)
+        .then(|| format!("run {}", text::shortened(&text::inert(&process.identity.run), 24)));
+    let parts = [run, Some(text::process_name(process)), card, losses, Some(legend.into())];
     let rest = parts.into_iter().flatten().collect::<Vec<_>>().join(" | ");
     let room = LINE_CHARACTERS.saturating_sub(rest.chars().count() + 3).max(20);
     format!("{} | {rest}", text::shortened(&text::command(&process.identity.command), room))
-}
-
-fn is_wrapper(frame: &Frame) -> bool {
-    let name = frame.function.as_str();
-    frame.origin != Origin::User && (WRAPPERS.contains(&name) || name.contains("wrap"))
-}
-
-/// A stack's rows: without wrappers, and with one row for a function that calls itself.
-fn rows<'a>(frames: &[&'a Frame]) -> Vec<Row<'a>> {
-    let remark = |label: &str| Row { label: label.into(), color: OTHER, key: None };
-    let Some(innermost) = frames.last() else { return vec![remark(text::NO_STACK)] };
-    let mut kept: Vec<_> = frames.iter().filter(|frame| !is_wrapper(frame)).collect();
-    if kept.is_empty() {
-        kept.push(innermost);
-    }
-    kept.dedup();
-    let row = |frame: &&&'a Frame| {
-        let (color, parts) = match frame.origin {
-            Origin::User => (USER, 1),
-            Origin::Framework => (FRAMEWORK, 2),
-            _ => (OTHER, 2),
-        };
-        let start = frame.file.rmatch_indices('/').nth(parts - 1).map_or(0, |(slash, _)| slash + 1);
-        Row { label: text::frame_label(frame, &frame.file[start..]), color, key: Some(site_key(frame)) }
-    };
-    let mut rows: Vec<_> = kept.iter().map(row).collect();
-    if rows.len() > DEEPEST {
-        rows.splice(DEEPEST / 2..rows.len() - DEEPEST / 2, [remark("(frames left out)")]);
-    }
-    rows
 }
 
 /// Writes the lines below `node`, with the largest callee first.

@@ -3,9 +3,10 @@
 use gpuleak_analysis::Process;
 
 use super::findings::{FailureReport, FindingReport, HoldingReport};
+use super::privacy::Privacy;
 use super::report::{ProcessReport, Report, Site};
 use super::terminal;
-use super::text::{self, inert, size, size_or_unknown};
+use super::text::{self, size, size_or_unknown};
 
 const DETAILED_FINDINGS: usize = 10;
 const DETAILED_PROCESSES: usize = 4;
@@ -14,44 +15,17 @@ const ROWS: usize = 8;
 /// Everything from the traced program goes through [`Self::code`] or [`Self::prose`].
 pub struct Page {
     lines: Vec<String>,
-    /// Longest first, with what stands in for each.
-    secrets: Vec<(String, &'static str)>,
+    privacy: Privacy,
 }
 
 impl Page {
     pub fn new<'a>(processes: impl Iterator<Item = &'a Process>) -> Self {
-        let mut secrets = Vec::new();
-        for identity in processes.map(|process| &process.identity) {
-            let host = identity.host.split('.').next().unwrap_or_default();
-            let relative_home =
-                identity.home.strip_prefix(&format!("{}/", identity.folder)).unwrap_or_default();
-            let known = [
-                (&*identity.folder, "."),
-                (&identity.home, "~"),
-                (relative_home, "~"),
-                (&identity.host, "HOST"),
-                (host, "HOST"),
-            ];
-            secrets
-                .extend(known.map(|(secret, stand_in)| (secret.trim_end_matches('/').to_owned(), stand_in)));
-        }
-        secrets.retain(|(secret, _)| !secret.is_empty());
-        secrets.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
-        secrets.dedup();
-        Self { lines: Vec::new(), secrets }
-    }
-
-    fn scrubbed(&self, text: &str) -> String {
-        let text = self
-            .secrets
-            .iter()
-            .fold(text.into(), |text: String, (secret, stand_in)| replace_word(&text, secret, stand_in));
-        inert(&without_homes(&text))
+        Self { lines: Vec::new(), privacy: Privacy::new(processes) }
     }
 
     /// A code span, which is also safe in a table's cell.
     pub fn code(&self, text: &str) -> String {
-        let text = self.scrubbed(text).replace('|', "\u{2223}");
+        let text = self.privacy.scrubbed(text).replace('|', "\u{2223}");
         let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
         let (fence, gap) =
             ("`".repeat(longest_run + 1), if longest_run > 0 || text.is_empty() { " " } else { "" });
@@ -68,7 +42,7 @@ impl Page {
             let end = word.trim_end_matches(['.', ',', ':', ';']).len();
             if is_plain { word.into() } else { self.code(&word[..end]) + &word[end..] }
         };
-        self.scrubbed(text).split(' ').map(word).collect::<Vec<String>>().join(" ")
+        self.privacy.scrubbed(text).split(' ').map(word).collect::<Vec<String>>().join(" ")
     }
 
     pub fn site(&self, site: Option<Site>) -> String {
@@ -113,7 +87,10 @@ impl Page {
     pub fn environment(&mut self, process: &Process) {
         self.line(format!(
             "- Command: {}",
-            self.code(&text::shortened(&self.scrubbed(&text::command(&process.identity.command)), 200))
+            self.code(&text::shortened(
+                &self.privacy.scrubbed(&text::command(&process.identity.command)),
+                200
+            ))
         ));
         let packages =
             process.packages.values().map(|package| format!("{} {}", package.name, package.version));
@@ -136,7 +113,7 @@ impl Page {
     }
 
     fn holdings(&mut self, holdings: &[HoldingReport]) {
-        let row = |row: &HoldingReport| [size(row.bytes), self.site(row.site), self.code(&row.keeper())];
+        let row = |row: &HoldingReport| [size(row.bytes), self.site(row.site), self.code(&row.keeper)];
         self.table(["Live", "Site", "Holder"], holdings.iter().take(ROWS).map(row).collect());
     }
 
@@ -153,7 +130,7 @@ impl Page {
         self.line(format!("\n{free} was cached; the largest free piece was {largest}."));
         let rows = cache.pinned_segments.iter().take(ROWS).map(|segment| {
             let pin = segment.pinned_by.first().map(|pin| {
-                format!("{} from {}, {}", size(pin.bytes), self.site(pin.site), self.code(&pin.keeper()))
+                format!("{} from {}, {}", size(pin.bytes), self.site(pin.site), self.code(&pin.keeper))
             });
             [segment.room(), pin.unwrap_or(text::UNKNOWN.into())]
         });
@@ -170,7 +147,9 @@ impl Page {
             for line in terminal::sum(report.process, device) {
                 self.line(format!("\n{}", self.prose(&line)));
             }
-            self.table(terminal::MARK_HEADS, terminal::mark_rows(&report.marks, device.device));
+            let mut marks = terminal::mark_rows(&report.marks, device.device);
+            marks.iter_mut().filter(|row| row[0].contains(' ')).for_each(|row| row[0] = self.code(&row[0]));
+            self.table(terminal::MARK_HEADS, marks);
             match (&device.out_of_memory, &device.holders) {
                 (Some(failure), _) => self.failure(failure),
                 (None, Some(scan)) => {
@@ -184,31 +163,14 @@ impl Page {
     }
 }
 
-/// Only where it is not part of a longer name.
-fn replace_word(text: &str, secret: &str, stand_in: &str) -> String {
-    let is_name = |character: char| character.is_alphanumeric() || character == '_';
-    let (mut result, mut done) = (String::new(), 0);
-    for (start, _) in text.match_indices(secret) {
-        if !text[..start].ends_with(is_name) && !text[start + secret.len()..].starts_with(is_name) {
-            result.extend([&text[done..start], stand_in]);
-            done = start + secret.len();
-        }
-    }
-    result + &text[done..]
-}
-
-/// Other people's home folders too.
-fn without_homes(text: &str) -> String {
-    let mut parts = text.split("/home/");
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts.fold(start, |text, part| text + "~" + &part[part.find(['/', ' ', '\'']).unwrap_or(part.len())..])
-}
-
 pub fn render(report: &Report) -> String {
     let mut page = Page::new(report.processes.iter().map(|report| report.process));
     page.line(format!("## gpuleak: {}\n", report.verdict));
     report.processes.iter().take(1).for_each(|report| page.environment(report.process));
     page.findings(&report.findings, report.processes.len() > 1);
+    for outlier in &report.outliers {
+        page.line(format!("\n{}", page.prose(&outlier.sentence())));
+    }
     report.processes.iter().take(DETAILED_PROCESSES).for_each(|report| page.process(report));
     page.finish()
 }

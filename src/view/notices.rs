@@ -28,6 +28,13 @@ pub fn notices(trace: &Trace) -> Vec<String> {
             count(stacks, "stack")
         )
     }));
+    if !process.is_imported && trace.kept_events() < trace.last.position() {
+        notices.push(format!(
+            "{} were thinned out, to keep the trace under --max-size. Marks, peaks and live blocks are exact; \
+             findings and loop marks count only the iterations that were kept",
+            count(trace.last.position() - trace.kept_events(), "old event")
+        ));
+    }
     notices.extend(process.notices.iter().cloned());
     notices
 }

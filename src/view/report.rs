@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::findings::{FailureReport, FindingReport, HoldingReport, verdict};
 use super::notices::notices;
+use super::ranks::{Outlier, outliers};
 use super::scene::{Scene, Shown};
 use crate::moment::Moment;
 use crate::trace::Trace;
@@ -27,6 +28,7 @@ pub struct Report<'a> {
     complete: bool,
     pub verdict: String,
     pub findings: Vec<FindingReport<'a>>,
+    pub outliers: Vec<Outlier<'a>>,
     pub processes: Vec<ProcessReport<'a>>,
 }
 
@@ -34,8 +36,10 @@ pub struct Report<'a> {
 pub struct ProcessReport<'a> {
     #[serde(skip)]
     pub process: &'a Process,
-    pid: u32,
+    pid: Option<u32>,
     rank: Option<u32>,
+    local_rank: Option<u32>,
+    host: Option<&'a str>,
     simulated: Option<bool>,
     pub events: u64,
     lost_events: u64,
@@ -43,6 +47,7 @@ pub struct ProcessReport<'a> {
     /// By cause, where uprobes lost anything.
     losses: Option<Losses>,
     attached: bool,
+    thinned_events: u64,
     run: &'a str,
     trace: String,
     command: &'a [String],
@@ -79,6 +84,8 @@ pub struct DeviceReport<'a> {
     /// At NVML's highest reading, or without one, at the last moment.
     pub memory: Sum,
     pub holders: Option<ScanReport<'a>>,
+    /// The largest that the trace saw allocated and that were live at the last moment.
+    survivors: Option<Vec<HoldingReport<'a>>>,
     pub out_of_memory: Option<FailureReport<'a>>,
 }
 
@@ -125,6 +132,8 @@ pub struct MarkReport<'a> {
     pub mark: &'a Mark,
     kind: MarkKind,
     index: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<&'a str>,
     seconds: f64,
     pub site: Option<Site<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -158,6 +167,7 @@ impl<'a> Report<'a> {
             processes: traces.iter().map(ProcessReport::of).collect::<Result<_>>()?,
             verdict: verdict(&findings, &cases),
             findings,
+            outliers: outliers(traces)?,
         })
     }
 
@@ -201,14 +211,17 @@ impl<'a> ProcessReport<'a> {
             process.packages.values().map(|package| (package.name.as_str(), package.version.as_str()));
         Ok(Self {
             process,
-            pid: process.identity.pid,
+            pid: process.pid(),
+            local_rank: process.local_rank,
+            host: Some(process.identity.host.as_str()).filter(|host| !host.is_empty()),
             rank: trace.rank,
             simulated: process.simulated(),
             events: totals.map(|totals| totals.allocations + totals.frees + totals.driver_calls).sum(),
             lost_events: process.lost_events,
             ledger_mismatches: process.ledger_mismatches,
             losses: process.losses,
-            attached: process.before_attach.is_some(),
+            attached: process.before_attach.is_some() && !process.is_imported,
+            thinned_events: if process.is_imported { 0 } else { trace.last.position() - trace.kept_events() },
             run: &process.identity.run,
             trace: trace.path.file_name().unwrap_or_default().to_string_lossy().into(),
             command: &process.identity.command,
@@ -236,7 +249,8 @@ impl<'a> DeviceReport<'a> {
         let failure = Failure::all(&case).into_iter().find(|failure| failure.device == device);
         let holdings = |moment| seen.then(|| Holdings::of(trace, device, moment, Shown::Live)).transpose();
         let (last, sees_driver) = (Moment::last_of(trace), trace.process.sees(Layer::Driver));
-        let from_driver = |shown| sees_driver.then(|| Holdings::of(trace, device, last, shown)).transpose();
+        let from_driver =
+            |shown| sees_driver.then(|| Holdings::of(trace, device, last.clone(), shown)).transpose();
         let ledger = trace.ledger_at(last.find(trace, device)?.position)?;
         let allocations = ledger.device(device).into_iter().flat_map(DeviceLedger::driver_allocations);
         let by_kind = |ledger: &DeviceLedger| {
@@ -261,6 +275,12 @@ impl<'a> DeviceReport<'a> {
                 device,
                 None,
             )),
+            survivors: seen.then(|| {
+                HoldingReport::list(
+                    case.process,
+                    case.survey.survivors(&ledger, device, &case.process.stacks),
+                )
+            }),
             holders: ScanReport::of(&case, device),
             out_of_memory: failure.map(|failure| FailureReport::of(&trace.process, failure)),
         })
@@ -331,6 +351,7 @@ impl<'a> MarkReport<'a> {
             mark,
             kind: mark.kind,
             index: mark.index,
+            name: mark.name.as_deref(),
             seconds: mark.time_us as f64 / 1e6,
             site: stacks.site(mark.stack).map(|site| stacks.frame(site).into()),
             requested_bytes: mark.request.map(|request| request.bytes),

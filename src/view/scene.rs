@@ -87,12 +87,15 @@ impl<'a> Scene<'a> {
     }
 
     pub fn file_stem(&self, one_of_many: bool) -> String {
-        let process = match self.process.rank {
-            _ if !one_of_many => String::new(),
-            Some(rank) => format!("-rank{rank}"),
-            None => format!("-pid{}", self.process.identity.pid),
-        };
-        let device = if self.device == 0 { String::new() } else { format!("-cuda{}", self.device) };
-        format!("{}{process}{device}", self.at.replace(':', "-"))
+        self.at.replace(':', "-") + &file_suffix(self.process, self.device, one_of_many)
     }
+}
+
+pub fn file_suffix(process: &Process, device: Device, one_of_many: bool) -> String {
+    let whose = match process.rank {
+        _ if !one_of_many => String::new(),
+        Some(rank) => format!("-rank{rank}"),
+        None => format!("-pid{}", process.identity.pid),
+    };
+    if device == 0 { whose } else { format!("{whose}-cuda{device}") }
 }

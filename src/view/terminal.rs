@@ -19,6 +19,7 @@ pub const MARK_HEADS: [&str; 5] = ["mark", "live", "peak", "reserved", "driver"]
 pub fn render(report: &Report) -> String {
     let mut lines = vec![format!("Verdict: {}", report.verdict)];
     verdict::findings(&report.findings, report.processes.len() > 1, &mut lines);
+    lines.extend(report.outliers.iter().map(|outlier| format!("\n{}", outlier.sentence())));
     lines.push(String::new());
     for process in report.processes.iter().take(DETAILED_PROCESSES) {
         describe(process, &mut lines);
@@ -40,9 +41,9 @@ pub fn render(report: &Report) -> String {
     format!("{}\n", lines.join("\n").trim_end())
 }
 
-pub fn status(report: &ProcessReport) -> String {
-    let process = report.process;
-    let ending = match process.ending {
+pub fn ending(process: &Process) -> String {
+    match process.ending {
+        _ if process.is_imported => "read".into(),
         Some(Ending::Status(status)) => format!("ended with status {status}"),
         Some(Ending::Signal(number)) => {
             format!(
@@ -53,8 +54,18 @@ pub fn status(report: &ProcessReport) -> String {
         Some(Ending::Gone) => "ended".into(),
         Some(Ending::Outlived) => "still running when the job ended".into(),
         Some(Ending::Detached) => "left running".into(),
+        Some(Ending::Tracked { raised }) => {
+            format!("tracked to {}", if raised { "an exception" } else { "the end of the block" })
+        }
         None => "end not recorded".into(),
-    };
+    }
+}
+
+pub fn status(report: &ProcessReport) -> String {
+    let (process, ending) = (report.process, ending(report.process));
+    if process.is_imported {
+        return format!("{}: {}", text::process_name(process), count(report.events, "event"));
+    }
     let faults = match (process.lost_events, process.ledger_mismatches) {
         (0, 0) => "none lost".into(),
         (lost, mismatches) => {
@@ -151,7 +162,7 @@ pub fn mark_rows(marks: &[MarkReport], device: Device) -> Vec<[String; 5]> {
             let [live, peak, reserved, driver] =
                 [found.live_bytes, found.peak_live_bytes, found.reserved_bytes, found.driver_bytes]
                     .map(size_or_unknown);
-            Some([shown.mark.to_string(), live, peak, reserved, driver])
+            Some([text::mark_name(shown.mark), live, peak, reserved, driver])
         })
         .collect();
     if rows.len() > 2 * ROWS_AT_EACH_END + 1 {
@@ -166,8 +177,10 @@ pub fn mark_rows(marks: &[MarkReport], device: Device) -> Vec<[String; 5]> {
 fn mark_table(marks: &[MarkReport], device: Device, lines: &mut Vec<String>) {
     let rows = mark_rows(marks, device);
     let heads = (!rows.is_empty()).then(|| MARK_HEADS.map(Into::into));
+    let width = rows.iter().map(|row| row[0].chars().count()).max().unwrap_or(0).max(12);
     for [mark, live, peak, reserved, driver] in heads.into_iter().chain(rows) {
-        lines.push(format!("  {mark:12}{live:>12}{peak:>12}{reserved:>12}{driver:>12}").trim_end().into());
+        lines
+            .push(format!("  {mark:width$}{live:>12}{peak:>12}{reserved:>12}{driver:>12}").trim_end().into());
     }
 }
 
@@ -186,7 +199,7 @@ fn failure(failure: &FailureReport, lines: &mut Vec<String>) {
             format!(
                 ", pinned by {} from {site} ({})",
                 size(pin.bytes),
-                text::shortened(&inert(&pin.keeper()), 60)
+                text::shortened(&inert(&pin.keeper), 60)
             )
         });
         lines.push(format!("    {}{}", segment.room(), pin.unwrap_or_default()));
@@ -203,7 +216,7 @@ fn holders(rows: &[HoldingReport], lines: &mut Vec<String>) {
         lines.push(format!(
             "  {:>11}  {site:width$}  {}",
             size(row.bytes),
-            text::shortened(&inert(&row.keeper()), 80)
+            text::shortened(&inert(&row.keeper), 80)
         ));
     }
 }

@@ -2,7 +2,7 @@
 
 use gpuleak_analysis::Process;
 pub use gpuleak_analysis::units::{count, grouped, size};
-use gpuleak_format::{Device, Frame, Origin};
+use gpuleak_format::{Device, Frame, Mark, Origin};
 
 pub const UNKNOWN: &str = "unknown";
 pub const NO_STACK: &str = "(no Python stack)";
@@ -79,7 +79,19 @@ pub fn command(words: &[String]) -> String {
     quoted.join(" ")
 }
 
+/// "step:3", or "user:1 warmed up".
+pub fn mark_name(mark: &Mark) -> String {
+    mark.name.as_ref().map_or(mark.to_string(), |name| format!("{mark} {}", shortened(&inert(name), 40)))
+}
+
+pub fn xml(text: &str) -> String {
+    inert(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
 pub fn process_name(process: &Process) -> String {
+    if process.is_imported {
+        return "PyTorch snapshot".into();
+    }
     let pid = process.identity.pid;
     process.rank.map_or(format!("pid {pid}"), |rank| format!("rank {rank}, pid {pid}"))
 }

@@ -25,3 +25,6 @@ void *change(void *address, int64_t size, int silent) {
 void churn(long count) {
   while (count--) change(change(NULL, 512, 0), -512, 0);
 }
+
+/* For a forked child, in which the lock may be held for good. */
+void report_unlocked(int size) { report(next, size, live + size, 1L << 40, CUDA_0); }

@@ -17,6 +17,8 @@ pub enum Kind {
     Network,
     Optimizer,
     Trainer,
+    /// IPython's, which refers to all that a notebook has.
+    Shell,
     Metric,
     CudaGraph,
     Module,
@@ -87,6 +89,7 @@ impl<'a> Kinds<'a> {
             Some(Kind::Network) if is_from(class, &["torchmetrics.metric"]) => Kind::Metric,
             Some(kind) => kind,
             None if is_from(class, &TRAINER_MODULES) => Kind::Trainer,
+            None if is_from(class, &["IPython.core.interactiveshell"]) => Kind::Shell,
             None if class.class_dict().is_some_and(|dict| dict.entry(c"next_functions").is_some())
                 && class.class_dict().is_some_and(|dict| dict.entry(c"_register_hook_dict").is_some()) =>
             {

@@ -14,11 +14,13 @@ mod paths;
 mod plan;
 mod reach;
 mod roots;
+mod routes;
 mod scan;
 pub mod summons;
 mod tensors;
 
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use gpuleak_format::clock::thread_time;
 use gpuleak_format::wire::Message;
@@ -34,12 +36,19 @@ static KIT: OnceLock<Lasting> = OnceLock::new();
 /// `None` if holders are off. Only a thread with the GIL locks it.
 static PLAN: Mutex<Option<Plan>> = Mutex::new(None);
 
+/// For a scan that the user waits for.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A second call begins a new schedule.
 pub fn start(kit: Object, scans: bool) -> Option<()> {
-    KIT.set(Lasting::new(kit)).ok()?;
-    summons::start()?;
+    if KIT.get().is_none() {
+        KIT.set(Lasting::new(kit)).ok()?;
+        summons::start()?;
+    }
     Paused::prepare(kit.entry(c"gc")?)?;
     if scans {
         let plan = Plan::new();
+        alarm::restart();
         alarm::set(|so_far| plan.gap(so_far));
         *PLAN.try_lock().ok()? = Some(plan);
     }
@@ -87,9 +96,21 @@ pub fn look(gil: Gil, is_final: bool) -> Option<()> {
     Some(())
 }
 
+pub fn look_everywhere(gil: Gil) -> Option<()> {
+    let scan =
+        scan::scan(KIT.get()?.get(gil), &mut PLAN.try_lock().ok()?.as_mut()?.modules, true, PATIENCE, None)?;
+    Channel::current().map(|channel| channel.tell(&Message::Scan(Scan { is_final: true, ..scan })))
+}
+
+/// One path from each variable that leads to the block.
+pub fn paths_to(kit: Object, address: u64) -> Option<Scan> {
+    Paused::prepare(kit.entry(c"gc")?)?;
+    scan::scan(kit, &mut Default::default(), true, PATIENCE, Some(address))
+}
+
 fn timed_scan(kit: Object, plan: &mut Plan, full: bool, is_final: bool, channel: Channel) -> Option<Scan> {
     let (limit, began) = (plan.room(full, is_final)?, thread_time());
-    let scan = scan::scan(kit, &mut plan.modules, full, limit);
+    let scan = scan::scan(kit, &mut plan.modules, full, limit, None);
     plan.spend(full, is_final, thread_time().saturating_sub(began));
     if scan.is_none() {
         channel.state(Fact::Notice("holders are unknown: the scan failed on this Python or PyTorch".into()));

@@ -158,7 +158,8 @@ impl Reach {
         let mut waiting: VecDeque<_> =
             from.filter(|&(node, parent)| self.claim(node, parent)).map(|(node, _)| node).collect();
         while let Some(node) = waiting.pop_front() {
-            let is_poor = matches!(kind(graph, node), Kind::Optimizer | Kind::Trainer | Kind::Traceback);
+            let is_poor =
+                matches!(kind(graph, node), Kind::Optimizer | Kind::Trainer | Kind::Traceback | Kind::Shell);
             for edge in graph.edges_of(node) {
                 let parent = Parent::Node(node, edge.link);
                 match &mut postponed {

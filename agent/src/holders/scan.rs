@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use gpuleak_format::Scan;
 use gpuleak_format::clock::thread_time;
 
-use super::graph::{Explorer, Graph};
+use super::graph::{Explorer, Graph, Leaf};
 use super::index::Index;
 use super::kinds::{Kind, Kinds};
 use super::modules::Modules;
 use super::paths::Writer;
 use super::reach::Reach;
 use super::roots::Roots;
+use super::routes::routes;
 use super::tensors::Tensors;
 use crate::python::{Arena, Function, Object, Paused};
 use crate::{backward, devices};
@@ -22,7 +23,14 @@ const SHARE_FOR_BYTECODE: f64 = 0.2;
 /// The rest of a scan's time is for finding and naming paths.
 const SHARE_FOR_EXPLORING: f64 = 0.7;
 
-pub fn scan(kit: Object, modules: &mut Modules, full: bool, limit: Duration) -> Option<Scan> {
+/// With `only`, it gives several paths to that block, and none to any other.
+pub fn scan(
+    kit: Object,
+    modules: &mut Modules,
+    full: bool,
+    limit: Duration,
+    only: Option<u64>,
+) -> Option<Scan> {
     let (began, worked) = (Instant::now(), thread_time());
     let gc = kit.entry(c"gc")?;
     let _paused = Paused::new(kit.gil())?;
@@ -51,9 +59,23 @@ pub fn scan(kit: Object, modules: &mut Modules, full: bool, limit: Duration) -> 
             skips_gradients: backward::is_running() && !is_only_worker,
         }
         .explore();
+        graph.leaves.retain(|leaf| only.is_none_or(|address| leaf.address == address));
         graph.cut_short |= graph.leaves.len() > MOST_LEAVES;
-        let reach = Reach::of(&graph, &roots);
+        let mut reach = Reach::of(&graph, &roots);
         graph.leaves.truncate(MOST_LEAVES);
+        let routes = if only.is_some() { routes(&graph) } else { Vec::new() };
+        let mut holders = if routes.is_empty() {
+            Writer::new(&graph, &reach, &roots).holders(&tensors)
+        } else {
+            Vec::new()
+        };
+        for route in routes {
+            graph.leaves =
+                Vec::from_iter(route.last().zip(only).map(|(&(node, _), address)| Leaf { node, address }));
+            reach.order = route.iter().map(|(node, _)| *node).collect();
+            route.into_iter().for_each(|(node, parent)| reach.parents[node as usize] = parent);
+            holders.extend(Writer::new(&graph, &reach, &roots).holders(&tensors));
+        }
         Scan {
             full,
             cut_short: graph.cut_short,
@@ -62,7 +84,7 @@ pub fn scan(kit: Object, modules: &mut Modules, full: bool, limit: Duration) -> 
             in_autocast: ask(c"is_autocast_enabled").is_some_and(|answer| answer.get().is_true()),
             in_backward: backward::is_running(),
             objects: graph.nodes.len() as u64,
-            holders: Writer::new(&graph, &reach, &roots).holders(&tensors),
+            holders,
             ..Scan::default()
         }
     };

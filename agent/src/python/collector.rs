@@ -48,6 +48,9 @@ pub struct Paused<'a> {
 impl<'a> Paused<'a> {
     /// Once, whether or not there will be scans. `gc` is the namespace of that module.
     pub fn prepare(gc: Object) -> Option<()> {
+        if API.get().is_some() {
+            return Some(());
+        }
         let python = Library::GLOBAL;
         // SAFETY: `Api` has CPython's signatures.
         let api = unsafe {

@@ -1,6 +1,7 @@
 //! A rank or worker that allocates on a GPU which is not its own.
 
 use gpuleak_format::{Device, StackId};
+use rustc_hash::FxHashSet;
 
 use super::{Case, Finding, Kind, Severity};
 use crate::units::{count, size};
@@ -17,6 +18,7 @@ fn own_device(case: &Case) -> Option<Device> {
 /// Each with the index of its case.
 pub fn wrong_devices(cases: &[Case]) -> Vec<(usize, Finding)> {
     let owners: Vec<_> = cases.iter().map(own_device).collect();
+    let owned: FxHashSet<_> = cases.iter().map(|case| &case.process.identity.host).zip(&owners).collect();
     let mut found = Vec::new();
     for (index, case) in cases.iter().enumerate() {
         let Some(own) = owners[index] else { continue };
@@ -24,7 +26,7 @@ pub fn wrong_devices(cases: &[Case]) -> Vec<(usize, Finding)> {
         for (&device, peaks) in &case.survey.peaks {
             let is_stray = peaks.allocations > 0
                 && peaks.allocations * STRAY_SHARE <= case.survey.peaks[&own].allocations;
-            if is_stray && (is_assigned || owners.contains(&Some(device))) {
+            if is_stray && (is_assigned || owned.contains(&(&case.process.identity.host, &Some(device)))) {
                 found.push((index, stray(case, own, device, peaks.largest_stack)));
             }
         }

@@ -14,7 +14,7 @@ use crate::units::{count, size};
 const FEWEST_SMALL_RISES: u64 = 8;
 const SMALLEST_BLOCK: u64 = 512;
 pub const REPLACES_ELDERS: &str =
-    "Allocations from before the attach went about as fast, as in a queue that is full.";
+    "Allocations from before the trace began went about as fast, as in a queue that is full.";
 
 pub fn find(case: &Case, explained: &mut Explained) -> Vec<Finding> {
     let judge = |group: Group| {
@@ -64,7 +64,7 @@ fn judge(case: &Case, group: &Group) -> Option<Finding> {
         Keeper::Native => {
             finding.holder = Some(format!("{NO_PATH}; {}", advice::native_owner(group, case).0))
         }
-        Keeper::Unknown(_) if case.process.before_attach.is_some() => {
+        Keeper::Unknown(_) if case.process.before_attach.is_some() && case.survey.sightings.is_empty() => {
             finding.evidence.push("What holds it is unknown: holders need gpuleak trace.".into())
         }
         Keeper::Unknown(_) => {
@@ -159,7 +159,13 @@ fn is_by_design(case: &Case, first: &Suspect) -> bool {
     let is_setup = first.role == Some(Role::Workspace)
         || (only_builds && (work_follows || first.role.is_some()))
         || stacks.is_in_load(within.caller);
+    // A trace of a single step has no other loop than the optimizer's over the weights.
+    let is_in_one_step = steps_in(case, within) == 0
+        && case.steps_in(within.last..case.survey.end + 1) > 0
+        && stacks.innermost_first(within.caller).any(|frame| frame.file == "torch/optim/optimizer.py")
+        && !first.is_in_graph();
     is_one_call
+        || is_in_one_step
         || is_one_optimizers_state(case, first)
         || (steps_in(case, within) < 2 && (is_setup || is_unrolled))
 }
@@ -191,7 +197,7 @@ fn excuse(
     if first.holders.first().is_some_and(|holder| holder.traits.bounded) {
         Some(("Its deque has a maxlen, and was still filling.", "Nothing to change, if the full deque fits."))
     } else if replaces_elders(case, first.device, first.trend, within) {
-        Some((REPLACES_ELDERS, "Stay attached for longer, until it is clear whether it levels off."))
+        Some((REPLACES_ELDERS, "Trace for longer, until it is clear whether it levels off."))
     } else if case.process.lost_events > 0 && matches!(first.keeper, Keeper::Unknown(_)) {
         Some((
             "Its frees may be among the events that were lost.",

@@ -201,18 +201,25 @@ impl Case<'_> {
     /// Why the findings may not be all that there is, and what would settle it.
     pub fn doubts(&self) -> Vec<&'static str> {
         let scans = || self.survey.sightings.iter().map(|sighting| &sighting.scan);
-        let is_attached = self.process.before_attach.is_some();
+        let is_attached = self.process.before_attach.is_some() && self.process.allocator.is_none();
         let doubts = [
             (
                 self.survey.loops.all.is_empty(),
                 "no loop of 3 turns or more was found, so growth cannot be judged; trace more iterations",
             ),
             (
+                self.process.is_imported,
+                "a snapshot has no holders, so those, stale tensors and cycles are unknown; they need gpuleak trace",
+            ),
+            (
                 is_attached && self.process.has_pytorch(),
                 "holders, stale tensors and cycles are unknown after an attach; they need gpuleak trace",
             ),
             (
-                !is_attached && scans().next().is_none() && self.process.has_pytorch(),
+                !is_attached
+                    && !self.process.is_imported
+                    && scans().next().is_none()
+                    && self.process.has_pytorch(),
                 "no holder scan ran, so holders, stale tensors and cycles are unknown; they need gpuleak trace without --no-holders, on CPython 3.10 to 3.15",
             ),
             (

@@ -65,7 +65,10 @@ impl Followed {
 
     fn mark_exit(&mut self) {
         if self.scope == Scope::Whole && !std::mem::replace(&mut self.has_exited, true) {
-            self.out.tell(&Message::Mark { kind: MarkKind::Exit, since: 0, counters: Vec::new() }, NO_KEY);
+            self.out.tell(
+                &Message::Mark { kind: MarkKind::Exit, since: 0, counters: Vec::new(), name: None },
+                NO_KEY,
+            );
         }
     }
 

@@ -9,14 +9,24 @@ pub type Kind = [u8; 4];
 pub const NOTES: Kind = *b"NOTE";
 pub const EVENTS: Kind = *b"EVNT";
 pub const KEYFRAME: Kind = *b"KEYF";
+pub const LEAP: Kind = *b"LEAP";
 pub const SNAPSHOT: Kind = *b"SNAP";
 pub const SCAN: Kind = *b"SCAN";
 
 const HEADER_BYTES: usize = 28;
 const CHECKED_HEADER_BYTES: usize = 24;
 
+pub const MOST_EVENTS: u32 = 1 << 16;
+const LAST_POSITION: Position = 1 << 56;
+
 /// A reader refuses a chunk that is larger, stored or unpacked.
-const MAX_BYTES: u32 = 1 << 30;
+fn most_bytes(kind: Kind) -> u32 {
+    match kind {
+        EVENTS => 8 << 20,
+        KEYFRAME | LEAP => 1 << 30,
+        _ => 64 << 20,
+    }
+}
 
 pub fn write(
     out: &mut impl Write,
@@ -25,17 +35,27 @@ pub fn write(
     events: u32,
     content: &[u8],
 ) -> io::Result<()> {
-    if content.len() > MAX_BYTES as usize {
-        return Err(io::Error::other("a chunk would be larger than 1 GiB"));
+    if content.len() > most_bytes(kind) as usize {
+        return Err(io::Error::other("a chunk would be larger than the format allows"));
     }
-    let stored = zstd::bulk::compress(content, 3)?;
+    write_stored(out, kind, position, events, &zstd::bulk::compress(content, 3)?, content.len() as u32)
+}
+
+fn write_stored(
+    out: &mut impl Write,
+    kind: Kind,
+    position: Position,
+    events: u32,
+    stored: &[u8],
+    content_bytes: u32,
+) -> io::Result<()> {
     let mut bytes = Vec::with_capacity(HEADER_BYTES + stored.len());
     bytes.extend(kind);
     bytes.extend(position.to_le_bytes());
-    for field in [events, stored.len() as u32, content.len() as u32] {
+    for field in [events, stored.len() as u32, content_bytes] {
         bytes.extend(field.to_le_bytes());
     }
-    bytes.extend(checksum(&bytes, &stored).to_le_bytes());
+    bytes.extend(checksum(&bytes, stored).to_le_bytes());
     bytes.extend(stored);
     out.write_all(&bytes)
 }
@@ -68,8 +88,12 @@ impl Chunk {
         let field = |at: usize| [header[at], header[at + 1], header[at + 2], header[at + 3]];
         let number = |at| u32::from_le_bytes(field(at));
         let (stored_bytes, content_bytes) = (number(16), number(20));
-        if stored_bytes.max(content_bytes) > MAX_BYTES {
-            return damaged("damaged (a chunk claims more than 1 GiB)");
+        let position = u64::from(number(4)) | u64::from(number(8)) << 32;
+        if stored_bytes.max(content_bytes) > most_bytes(field(0))
+            || number(12) > MOST_EVENTS
+            || position > LAST_POSITION
+        {
+            return damaged("damaged (a chunk claims more than the format allows)");
         }
         let stored = read_up_to(input, stored_bytes)?;
         if stored.len() < stored_bytes as usize {
@@ -78,8 +102,11 @@ impl Chunk {
         if checksum(&header[..CHECKED_HEADER_BYTES], &stored) != number(CHECKED_HEADER_BYTES) {
             return damaged("damaged (a checksum is wrong)");
         }
-        let position = u64::from(number(4)) | u64::from(number(8)) << 32;
         Ok(Some(Self { kind: field(0), position, events: number(12), offset, content_bytes, stored }))
+    }
+
+    pub fn copy_to(&self, out: &mut impl Write) -> io::Result<()> {
+        write_stored(out, self.kind, self.position, self.events, &self.stored, self.content_bytes)
     }
 
     pub fn end(&self) -> u64 {

@@ -16,6 +16,8 @@ const FREED_WITH_CONTEXT: u64 = 6;
 /// Plus the number of any kind of memory but the first.
 const OTHER_DRIVER_ALLOC: u64 = 16;
 const KIND_BITS: u32 = 5;
+/// As many as stay in the processor's first cache.
+const BATCH: usize = 512;
 
 #[derive(Default)]
 pub struct Encoder {
@@ -64,13 +66,13 @@ impl Encoder {
     }
 }
 
-/// Passes the first `count` events to `visit`.
-#[inline]
-pub fn decode(mut content: &[u8], count: u64, visit: &mut impl FnMut(&Event)) -> Option<()> {
+/// Passes the first `count` events to `visit`, some at a time.
+pub fn decode(mut content: &[u8], count: u64, visit: &mut dyn FnMut(&[Event])) -> Option<()> {
     let length = take(&mut content)?;
     let (mut changes, mut times) = content.split_at_checked(length as usize)?;
     let (bytes, previous, mut time_us) = (&mut changes, &mut 0, 0u64);
-    for _ in 0..count {
+    let mut batch = Vec::with_capacity(BATCH);
+    for left in (0..count).rev() {
         let head = take(bytes)?;
         let change = match head & ((1 << KIND_BITS) - 1) {
             kind @ (ALLOC | DRIVER_ALLOC | OTHER_DRIVER_ALLOC..) => {
@@ -94,7 +96,11 @@ pub fn decode(mut content: &[u8], count: u64, visit: &mut impl FnMut(&Event)) ->
             _ => return None,
         };
         time_us = time_us.wrapping_add(take(&mut times)?);
-        visit(&Event { time_us, device: (head >> KIND_BITS).try_into().ok()?, change });
+        batch.push(Event { time_us, device: (head >> KIND_BITS).try_into().ok()?, change });
+        if batch.len() == BATCH || left == 0 {
+            visit(&batch);
+            batch.clear();
+        }
     }
     Some(())
 }

@@ -4,14 +4,17 @@ mod chunk;
 mod events;
 mod keyframe;
 mod reader;
+mod thinning;
 mod varint;
 mod writer;
 
 pub use reader::Reader;
+pub use thinning::Cut;
 pub use writer::Writer;
 
 pub const EXTENSION: &str = "gpuleak";
 pub const VERSION: u32 = 1;
+const HEADER_BYTES: u64 = 12;
 const MAGIC: [u8; 8] = *b"\x89gpuleak";
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +25,8 @@ pub enum Error {
     Newer(u32),
     #[error("the trace is {what} at byte {offset}")]
     Damaged { offset: u64, what: &'static str },
+    #[error("the events before that moment were thinned out")]
+    Thinned,
     #[error(transparent)]
     Io(#[from] std::io::Error),
 }

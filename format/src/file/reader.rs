@@ -1,27 +1,35 @@
 //! Opens a trace, and replays any stretch of it.
 
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 
 use super::chunk::{self, Chunk};
-use super::{Error, MAGIC, VERSION, events, keyframe};
-use crate::{Event, Keyframe, Mark, MarkKind, Note, Position, Scan, Snapshot};
+use super::{Error, HEADER_BYTES, MAGIC, VERSION, events, keyframe};
+use crate::{Keyframe, Mark, MarkKind, Note, Position, Scan, Snapshot, Stretch};
 
 #[derive(Clone, Copy)]
-struct Entry {
-    position: Position,
-    offset: u64,
+pub(super) struct Entry {
+    pub position: Position,
+    pub offset: u64,
     marks_before: usize,
 }
 
 pub struct Reader<R> {
-    input: R,
-    events: Vec<Entry>,
+    pub(super) input: R,
+    /// With the leaps, each at the position that it leaves.
+    pub(super) events: Vec<Entry>,
     keyframes: Vec<Entry>,
     snapshots: Vec<Entry>,
     scans: Vec<Entry>,
+    gaps: Vec<Range<Position>>,
     end: Position,
+    /// How much of the file has been indexed.
+    length: u64,
+    marks: usize,
+    /// Marks whose events have not been read yet.
+    early: Vec<Note>,
     damage: Option<Error>,
 }
 
@@ -29,7 +37,7 @@ impl<R: Read + Seek> Reader<R> {
     /// Checks every chunk and returns the notes. Damage ends the trace early and is no error.
     pub fn open(mut input: R) -> Result<(Self, Vec<Note>), Error> {
         let mut header = Vec::new();
-        input.by_ref().take(12).read_to_end(&mut header)?;
+        input.by_ref().take(HEADER_BYTES).read_to_end(&mut header)?;
         match header.strip_prefix(&MAGIC).and_then(|rest| rest.try_into().ok()).map(u32::from_le_bytes) {
             None | Some(0) => return Err(Error::NotATrace),
             Some(version) if version > VERSION => return Err(Error::Newer(version)),
@@ -41,44 +49,77 @@ impl<R: Read + Seek> Reader<R> {
             keyframes: Vec::new(),
             snapshots: Vec::new(),
             scans: Vec::new(),
+            gaps: Vec::new(),
             end: 0,
+            length: header.len() as u64,
+            marks: 0,
+            early: Vec::new(),
             damage: None,
         };
-        let mut notes = Vec::new();
-        match reader.index(header.len() as u64, &mut notes) {
-            Err(damage @ Error::Damaged { .. }) => reader.damage = Some(damage),
-            other => other?,
-        }
-        notes.retain(|note| !matches!(note, Note::Mark(mark) if mark.position > reader.end));
+        let notes = reader.read_on()?;
         Ok((reader, notes))
     }
 
-    fn index(&mut self, mut offset: u64, notes: &mut Vec<Note>) -> Result<(), Error> {
-        let mut marks_before = 0;
-        while let Some(chunk) = Chunk::read(&mut self.input, offset)? {
-            let entry = Entry { position: chunk.position, offset, marks_before };
-            let known_notes = notes.len();
-            if chunk.position != self.end {
+    /// Takes in what has been appended, and returns its notes.
+    pub fn read_on(&mut self) -> Result<Vec<Note>, Error> {
+        let mut notes = std::mem::take(&mut self.early);
+        self.input.seek(SeekFrom::Start(self.length))?;
+        self.damage = match self.index(&mut notes) {
+            Err(damage @ Error::Damaged { .. }) => Some(damage),
+            other => other.map(|()| None)?,
+        };
+        self.early = notes
+            .extract_if(.., |note| matches!(note, Note::Mark(mark) if mark.position > self.end))
+            .collect();
+        Ok(notes)
+    }
+
+    fn index(&mut self, notes: &mut Vec<Note>) -> Result<(), Error> {
+        while let Some(chunk) = Chunk::read(&mut self.input, self.length)? {
+            let entry = Entry { position: chunk.position, offset: self.length, marks_before: self.marks };
+            if if chunk.kind == chunk::LEAP { chunk.position <= self.end } else { chunk.position != self.end }
+            {
                 return Err(chunk.malformed());
             }
             match chunk.kind {
-                chunk::NOTES => notes.extend(chunk.decode(|content| {
-                    let parsed = serde_json::Deserializer::from_slice(content).into_iter();
-                    parsed.collect::<Result<Vec<Note>, _>>().ok()
-                })?),
+                chunk::NOTES => {
+                    let parsed = chunk.decode(|content| {
+                        serde_json::Deserializer::from_slice(content)
+                            .into_iter()
+                            .collect::<Result<Vec<Note>, _>>()
+                            .ok()
+                    })?;
+                    self.marks += parsed.iter().filter(|note| matches!(note, Note::Mark(_))).count();
+                    notes.extend(parsed);
+                }
                 chunk::EVENTS => {
                     self.events.push(entry);
                     self.end += u64::from(chunk.events);
+                }
+                chunk::LEAP => {
+                    self.events.push(Entry { position: self.end, ..entry });
+                    self.keyframes.push(entry);
+                    self.gaps.push(self.end..chunk.position);
+                    self.end = chunk.position;
                 }
                 chunk::KEYFRAME => self.keyframes.push(entry),
                 chunk::SNAPSHOT => self.snapshots.push(entry),
                 chunk::SCAN => self.scans.push(entry),
                 _ => {}
             }
-            marks_before += notes[known_notes..].iter().filter(|note| matches!(note, Note::Mark(_))).count();
-            offset = chunk.end();
+            self.length = chunk.end();
         }
         Ok(())
+    }
+
+    /// The spans whose events were thinned out. What was live at either end of each is known.
+    pub fn gaps(&self) -> &[Range<Position>] {
+        &self.gaps
+    }
+
+    /// How many bytes of the file are sound.
+    pub fn length(&self) -> u64 {
+        self.length
     }
 
     /// The position after the last sound event.
@@ -129,18 +170,26 @@ impl<R: Read + Seek> Reader<R> {
         entries.into_iter().map(parse).collect()
     }
 
-    /// Visits the events from `from`, which is a keyframe's position, up to `to`.
+    /// Visits what lies between `from`, which is a keyframe's position or was once the end, and `to`.
     pub fn replay(
         &mut self,
         from: Position,
         to: Position,
-        mut visit: impl FnMut(&Event),
+        visit: &mut dyn FnMut(Stretch),
     ) -> Result<(), Error> {
         let first_from = |position| self.events.partition_point(|entry| entry.position < position);
         for index in first_from(from)..first_from(to) {
             let chunk = self.chunk(self.events[index])?;
-            let count = (to - chunk.position).min(chunk.events.into());
-            chunk.decode(|content| events::decode(content, count, &mut visit))?;
+            if chunk.kind == chunk::EVENTS {
+                let count = to.saturating_sub(chunk.position).min(chunk.events.into());
+                chunk.decode(|content| {
+                    events::decode(content, count, &mut |events| visit(Stretch::Events(events)))
+                })?;
+            } else if chunk.position <= to {
+                visit(Stretch::Leap(chunk.decode(|content| keyframe::decode(content, chunk.position))?));
+            } else {
+                return Err(Error::Thinned);
+            }
         }
         Ok(())
     }

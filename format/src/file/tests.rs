@@ -3,7 +3,7 @@ use std::io::Cursor;
 use proptest::prelude::*;
 
 use super::*;
-use crate::{Block, Change, DeviceKeyframe, Event, Fact, Keyframe, Note, Totals};
+use crate::{Block, Change, DeviceKeyframe, Event, Fact, Keyframe, Note, Stretch, Totals};
 
 fn any_event() -> impl Strategy<Value = Event> {
     any::<(u8, u64, u8, u64, u64, u32)>().prop_map(|(kind, time_us, device, address, size, stack)| {
@@ -20,7 +20,14 @@ fn any_event() -> impl Strategy<Value = Event> {
 }
 
 fn keyframe_at(position: u64) -> Keyframe {
-    let block = |address, born| Block { address, size: 512, stack: 7, born, born_us: born * 3 };
+    let block = |address, born| Block {
+        address,
+        size: 512,
+        stack: 7,
+        memory: crate::Memory::Device,
+        born,
+        born_us: born * 3,
+    };
     let totals = Totals {
         live: 1,
         reserved: 2,
@@ -56,7 +63,11 @@ fn written(events: &[Event]) -> Vec<u8> {
 
 fn replayed(reader: &mut Reader<Cursor<Vec<u8>>>, from: u64, to: u64) -> Vec<Event> {
     let mut events = Vec::new();
-    reader.replay(from, to, |event| events.push(*event)).unwrap();
+    let mut keep = |stretch: Stretch| match stretch {
+        Stretch::Events(some) => events.extend(some),
+        Stretch::Leap(_) => panic!("the trace is whole"),
+    };
+    reader.replay(from, to, &mut keep).unwrap();
     events
 }
 

@@ -6,8 +6,7 @@ use std::mem;
 use super::{MAGIC, VERSION, chunk, events, keyframe};
 use crate::{Event, Keyframe, Note, Position, Scan, Snapshot};
 
-const EVENTS_PER_CHUNK: u32 = 1 << 16;
-const NOTE_BYTES_PER_CHUNK: usize = 1 << 20;
+pub(super) const NOTE_BYTES_PER_CHUNK: usize = 1 << 20;
 
 pub struct Writer<W> {
     out: W,
@@ -23,10 +22,15 @@ impl<W: Write> Writer<W> {
         Ok(Self { out, notes: Vec::new(), events: events::Encoder::default(), flushed: 0 })
     }
 
+    /// The file may be swapped for another that ends at the same position.
+    pub fn output(&mut self) -> &mut W {
+        &mut self.out
+    }
+
     #[inline]
     pub fn event(&mut self, event: &Event) -> io::Result<()> {
         self.events.push(event);
-        if self.events.count >= EVENTS_PER_CHUNK { self.flush() } else { Ok(()) }
+        if self.events.count >= chunk::MOST_EVENTS { self.flush() } else { Ok(()) }
     }
 
     pub fn note(&mut self, note: &Note) -> io::Result<()> {
@@ -38,6 +42,13 @@ impl<W: Write> Writer<W> {
     /// `keyframe` is the state after all events so far.
     pub fn keyframe(&mut self, keyframe: &Keyframe) -> io::Result<()> {
         self.chunk_here(chunk::KEYFRAME, &keyframe::encode(keyframe))
+    }
+
+    /// Goes on at a later position, with no events to lead there.
+    pub fn leap(&mut self, to: &Keyframe) -> io::Result<()> {
+        self.flush()?;
+        self.flushed = to.position;
+        self.chunk_here(chunk::LEAP, &keyframe::encode(to))
     }
 
     pub fn snapshot(&mut self, snapshot: &Snapshot) -> io::Result<()> {

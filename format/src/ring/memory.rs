@@ -56,6 +56,12 @@ impl SharedWords {
         // SAFETY: the range is this mapping, and the advice changes no content.
         unsafe { libc::madvise(self.0.as_ptr().cast(), self.0.len() * 8, libc::MADV_POPULATE_WRITE) };
     }
+
+    /// Gives the pages back for every process that maps them. They read as zeroes afterwards.
+    pub fn discard(&self) {
+        // SAFETY: the range is this mapping, and zeroes are valid words.
+        unsafe { libc::madvise(self.0.as_ptr().cast(), self.0.len() * 8, libc::MADV_REMOVE) };
+    }
 }
 
 impl Deref for SharedWords {

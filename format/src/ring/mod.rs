@@ -173,6 +173,11 @@ impl Consumer {
         self.ring.words[ABANDONED].load(Relaxed) != 0
     }
 
+    /// For a ring that its process has left, and may keep mapped.
+    pub fn discard(&self) {
+        self.ring.words.discard();
+    }
+
     /// Lets a writer go on that has asked for something.
     pub fn answer(&self) {
         self.ring.words[ANSWERED].store(1, Release);

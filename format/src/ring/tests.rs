@@ -1,4 +1,9 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
 use super::*;
+use crate::wire::Record;
 
 fn pair(capacity: usize) -> (Producer, Consumer) {
     let (producer, file) = Producer::create(capacity).unwrap();
@@ -56,4 +61,31 @@ fn records_behind_a_killed_writer_are_still_read() {
     assert!(drained(&mut consumer, false).is_empty());
     assert_eq!(drained(&mut consumer, true), [[9]]);
     assert_eq!(consumer.lost(), 1);
+}
+
+proptest::proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// The job can write anything anywhere in its ring.
+    #[test]
+    fn a_scribbled_ring_is_read_in_bounded_time(
+        records in vec(vec(prop_oneof![0..12u64, any::<u64>()], 0..12), 0..40),
+        scribbles in vec((0..CONTROL_WORDS + 256, prop_oneof![0..600u64, any::<u64>()]), 0..12),
+        writers_gone: bool,
+    ) {
+        let (producer, file) = Producer::create(256).unwrap();
+        let mut consumer = Consumer::open(&file).unwrap();
+        for batch in records.chunks(10) {
+            batch.iter().for_each(|record| assert!(producer.push(record)));
+            consumer.drain(false, |_, words| _ = Record::decode(words));
+        }
+        records.iter().take(10).for_each(|record| assert!(producer.push(record)));
+        scribbles.iter().for_each(|&(index, word)| producer.ring.words[index].store(word, Relaxed));
+        let mut words_read = 0;
+        consumer.drain(writers_gone, |_, words| {
+            words_read += words.len() + 1;
+            let _ = Record::decode(words);
+        });
+        prop_assert!(words_read <= 256);
+    }
 }

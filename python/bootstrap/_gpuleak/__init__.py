@@ -66,10 +66,21 @@ class Bootstrap:
             self.marker.end()
 
 
-def install() -> None:
+bootstrap: Bootstrap | None = None
+
+
+def install() -> Bootstrap:
+    global bootstrap
     # Under two gpuleaks, one inside the other, this runs twice.
-    if not any(isinstance(finder, ImportWatcher) for finder in sys.meta_path):
+    if bootstrap is None:
         bootstrap = Bootstrap()
         sys.meta_path.insert(0, bootstrap.watcher)
         # The first to be registered runs last, just before the interpreter frees everything.
         atexit.register(bootstrap.on_exit)
+    return bootstrap
+
+
+def mark(name: str | None) -> None:
+    """For `gpuleak.mark`, which may be of another version than this."""
+    if bootstrap and bootstrap.marker:
+        bootstrap.marker.safely(bootstrap.marker.mark)("user", name)

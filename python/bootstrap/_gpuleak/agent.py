@@ -29,6 +29,13 @@ class Agent:
             "start_looking", ctypes.c_bool, ctypes.py_object, ctypes.c_bool
         )
         self.scan_now: Callable[[], None] = function("scan_now")
+        self.scan_all: Callable[[], None] = function("scan_all")
+        self.switch: Callable[[bytes | None, bool], bool] = function(
+            "switch", ctypes.c_bool, ctypes.c_char_p, ctypes.c_bool
+        )
+        self.paths_to: Callable[[dict[str, object], int, object, int], int] = function(
+            "paths_to", ctypes.c_size_t, ctypes.py_object, ctypes.c_uint64, ctypes.c_void_p, ctypes.c_size_t
+        )
         self.begin_phase: Callable[[], None] = function("begin_phase")
         self.python_ending: Callable[[], None] = function("python_ending")
         self._send = function("send", None, ctypes.c_char_p, ctypes.c_bool)

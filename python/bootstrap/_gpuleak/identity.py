@@ -7,6 +7,7 @@ import sys
 from types import ModuleType
 
 PACKAGES = ("torch", "lightning", "pytorch_lightning", "lightning_fabric")
+SCHEDULERS = (("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"))
 
 
 def packages() -> list[dict[str, str]]:
@@ -22,7 +23,12 @@ def packages() -> list[dict[str, str]]:
 def rank(torch: ModuleType) -> int | None:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return int(torch.distributed.get_rank())
-    return number_in("RANK")
+    # A scheduler's task is a rank only if there are several.
+    found = [
+        number_in("RANK"),
+        *(number_in(name) for name, count in SCHEDULERS if (number_in(count) or 0) > 1),
+    ]
+    return next((number for number in found if number is not None), None)
 
 
 def local_rank() -> int | None:

@@ -34,6 +34,9 @@ class Marker:
         self.failures: set[str] = set()
         self.thread = threading.local()
         self.made_fabric = False
+        self.observes_failures = False
+        # Between two blocks of `gpuleak.track()`.
+        self.paused = False
         self.reset()
         os.register_at_fork(after_in_child=self.reset)
 
@@ -70,7 +73,8 @@ class Marker:
         self.agent.cuda_started(self.backend == "cudaMallocAsync")
         self.agent.state("allocator", {"backend": self.backend, "settings": allocator.settings()})
         self.describe()
-        if self.backend == "native":
+        if self.backend == "native" and not self.observes_failures:
+            self.observes_failures = True
             self.torch._C._cuda_attach_out_of_memory_observer(self.safely(self.on_out_of_memory))
         if self.backend in ("native", "cudaMallocAsync"):
             kit = holders.kit(self.torch, self.safely(self.send_segments, None))
@@ -96,7 +100,9 @@ class Marker:
         self.agent.scan_now()
         self.agent.begin_phase()
 
-    def mark(self, kind: str) -> None:
+    def mark(self, kind: str, name: str | None = None) -> None:
+        if self.paused:
+            return
         self.marks += 1
         if self.backend and (kind != "step" or self.marks & (self.marks - 1) == 0):
             self.describe()
@@ -104,9 +110,8 @@ class Marker:
             self.send_segments(kind)
         self.agent.poll_pools()
         since = self.agent.offset()
-        self.agent.send(
-            {"mark": {"kind": kind, "since": since, "counters": self.counters()}}, with_stack=True
-        )
+        mark = {"kind": kind, "since": since, "counters": self.counters(), "name": name}
+        self.agent.send({"mark": mark}, with_stack=True)
         if kind in PHASES:
             self.agent.begin_phase()
 
@@ -141,7 +146,7 @@ class Marker:
         return [(device, allocator.counters(self.torch, device)) for device in devices if used >> device & 1]
 
     def send_segments(self, kind: str | None) -> None:
-        if self.backend == "native" and self.snapshots[kind].has_room():
+        if self.backend == "native" and not self.paused and self.snapshots[kind].has_room():
             with self.snapshots[kind].spending():
                 since = self.agent.offset()
                 snapshot = {"mark": kind, "segments": allocator.segments(self.torch)}
@@ -154,10 +159,10 @@ class Marker:
             self.agent.python_ending()
             holders.exit_entries.clear()
 
-    def mark_exit(self) -> None:
-        if self.backend and not self.ended:
+    def mark_exit(self, scans_all: bool = False) -> None:
+        if self.backend and not self.ended and not self.paused:
             self.ended = True
             if self.made_fabric:
                 self.mark("fabric")
-            self.agent.scan_now()
+            (self.agent.scan_all if scans_all else self.agent.scan_now)()
             self.mark("exit")

@@ -1,63 +1,26 @@
-//! Two passes over a trace's events, which gather all that findings are drawn from.
+//! The second pass, which knows the loops and follows each stack's memory through their turns.
 
 use std::collections::BTreeMap;
 use std::iter::Peekable;
-use std::ops::Range;
 
 use gpuleak_format::{
-    Block, BlockState, Change, Device, Event, Mark, MarkKind, Memory, NO_STACK, Position, Role, Scan,
-    Snapshot, StackId,
+    Block, BlockState, Change, Device, Event, Mark, MarkKind, Memory, NO_STACK, Position, Scan, Snapshot,
+    StackId,
 };
 use rustc_hash::FxHashMap;
 
+use super::{Records, SegmentView, Survey, is_other, marks_in};
 use crate::elders::Elders;
-use crate::loops::{Clocks, Flow, Loops};
+use crate::loops::{Clocks, Loops};
 use crate::peaks::Peaks;
 use crate::sighting::Sighting;
 use crate::trend::Trend;
-use crate::{Ledger, MarkBook, Process};
+use crate::{Ledger, MarkBook, Process, Timelines};
 
 /// An outermost loop gets marks if it makes this share of the job's allocations.
 const MARKED_SHARE: f64 = 0.2;
 
-/// What a trace holds besides its events.
-pub struct Records<'a> {
-    pub process: &'a Process,
-    pub marks: &'a [Mark],
-    pub scans: Vec<(Position, Scan)>,
-    pub snapshots: Vec<(Position, Snapshot)>,
-}
-
-/// A snapshot, with the stack of each block in it that waits for a stream.
-pub struct SegmentView {
-    pub position: Position,
-    pub snapshot: Snapshot,
-    pub deferred: Vec<(Device, StackId, u64)>,
-}
-
-pub struct Survey {
-    pub loop_marks: Vec<Mark>,
-    pub sightings: Vec<Sighting>,
-    pub views: Vec<SegmentView>,
-    pub(crate) loops: Loops,
-    /// By stack.
-    pub(crate) trends: BTreeMap<Device, Vec<Trend>>,
-    pub(crate) peaks: BTreeMap<Device, Peaks>,
-    /// Where and when a turn of any of the job's loops began.
-    pub(crate) turns: Vec<(Position, u64)>,
-    /// The first allocation of each backward pass.
-    backwards: Vec<Position>,
-    /// By position of birth, for blocks that a scan saw.
-    deaths: FxHashMap<Position, Position>,
-    pub(crate) elders: Elders,
-    /// Of the exit mark, or of the end.
-    pub(crate) end: Position,
-    pub(crate) end_us: u64,
-    /// What was live at each device's last failed allocation, with the holders of the scan before it.
-    pub(crate) at_failure: BTreeMap<Device, Sighting>,
-}
-
-struct Pass<'a> {
+pub struct Pass<'a> {
     survey: Survey,
     process: &'a Process,
     ledger: Ledger,
@@ -73,93 +36,30 @@ struct Pass<'a> {
     scans: Peekable<std::vec::IntoIter<(Position, Scan)>>,
     snapshots: Peekable<std::vec::IntoIter<(Position, Snapshot)>>,
     next_stop: Position,
+    thinned_us: u64,
     has_exited: bool,
     in_backward: bool,
     /// For the addresses at which some snapshot has a deferred block: the stack of the last one freed.
     last_freed: FxHashMap<u64, StackId>,
 }
 
-impl Survey {
-    /// `replay` visits every event, and is called twice.
-    pub fn take<E>(
-        records: Records,
-        mut replay: impl FnMut(&mut dyn FnMut(&Event)) -> Result<(), E>,
-    ) -> Result<Self, E> {
-        let stacks = &records.process.stacks;
-        let (mut flow, mut position) = (Flow::new(stacks), 0);
-        replay(&mut |event| {
-            match event.change {
-                Change::Alloc { stack, .. } => flow.allocation(position, stack),
-                Change::DriverAlloc { stack, memory, .. } if is_other(records.process, stack, memory) => {
-                    flow.allocation(position, stack)
-                }
-                Change::Free { .. } | Change::DriverFree { .. } => flow.free(),
-                _ => {}
-            }
-            position += 1;
-        })?;
-        let mut pass = Pass::new(records, Loops::find(flow, stacks), position);
-        replay(&mut |event| pass.see(event))?;
-        Ok(pass.finish())
-    }
-
-    /// The exit, for a block that lived until then.
-    pub(crate) fn death_of(&self, block: &Block) -> Position {
-        self.deaths.get(&block.born).map_or(self.end, |&death| death.min(self.end))
-    }
-
-    pub(crate) fn turns_in(&self, span: Range<Position>) -> usize {
-        let before = |position| self.turns.partition_point(|turn| turn.0 < position);
-        before(span.end).saturating_sub(before(span.start))
-    }
-
-    pub(crate) fn has_backward(&self, span: Range<Position>) -> bool {
-        self.backwards
-            .get(self.backwards.partition_point(|start| *start < span.start))
-            .is_some_and(|start| *start < span.end)
-    }
-
-    /// Where the live blocks and the other driver allocations together came to most.
-    pub fn peak_with_others(&self, device: Device) -> Position {
-        self.peaks.get(&device).map_or(0, |peaks| peaks.position_with_others)
-    }
-
-    /// What any scan found the block to be.
-    pub fn role_of(&self, block: &Block) -> Option<Role> {
-        let later = self.sightings.iter().filter(|sighting| sighting.position > block.born);
-        later.map_while(|sighting| Some(sighting.role(sighting.find(block.born)?))).flatten().next()
-    }
-
-    /// Whether the address has been part of a CUDA graph's or a `MemPool`'s own memory.
-    pub(crate) fn is_in_private_pool(&self, address: u64) -> bool {
-        self.private_segments().any(|segment| segment.contains(&address))
-    }
-
-    pub(crate) fn private_segments(&self) -> impl Iterator<Item = Range<u64>> {
-        let segments = self.views.iter().flat_map(|view| &view.snapshot.segments);
-        let private = segments.filter(|segment| segment.pool != (0, 0));
-        private.map(|segment| segment.address..segment.address.saturating_add(segment.size()))
-    }
-}
-
-/// A driver allocation that is not one of PyTorch's segments.
-fn is_other(process: &Process, stack: StackId, memory: Memory) -> bool {
-    memory.is_allocation() && !process.is_segment(stack)
-}
-
-pub(crate) fn marks_in(marks: &[Mark], kind: MarkKind, span: Range<Position>) -> usize {
-    let from = marks.partition_point(|mark| mark.position < span.start);
-    marks[from..].iter().take_while(|mark| mark.position < span.end).filter(|mark| mark.kind == kind).count()
-}
-
 impl<'a> Pass<'a> {
-    fn new(Records { process, marks, scans, snapshots }: Records<'a>, loops: Loops, end: Position) -> Self {
+    pub fn new(
+        Records { process, marks, readings, gaps, scans, snapshots }: Records<'a>,
+        loops: Loops,
+        end: Position,
+    ) -> Self {
         let (mut roles, mut loop_ends) = (vec![(false, false); loops.clocks.len()], Vec::new());
         for found in &loops.all {
             let is_marked_already =
                 [MarkKind::Step, MarkKind::Fabric, MarkKind::Epoch].into_iter().any(|kind| {
                     let count = marks_in(marks, kind, found.first..found.last + 1) as u64;
-                    count > 0 && count.abs_diff(found.turns) <= 1
+                    let thinned = gaps.iter().map(|gap| {
+                        marks_in(marks, kind, gap.start.max(found.first)..gap.end.min(found.last + 1)) as u64
+                    });
+                    count > 0
+                        && (count - thinned.sum::<u64>()).abs_diff(found.turns)
+                            <= 1 + gaps.len().min(2) as u64
                 });
             let is_large = found.allocations as f64 >= MARKED_SHARE * loops.allocations() as f64;
             roles[found.clock] = (true, found.outer.is_none() && is_large && !is_marked_already);
@@ -168,6 +68,8 @@ impl<'a> Pass<'a> {
         loop_ends.sort_unstable_by(|one, other| other.cmp(one));
         let segments = snapshots.iter().flat_map(|(_, snapshot)| &snapshot.segments);
         let deferred = segments.flat_map(|segment| segment.pieces(BlockState::Deferred));
+        let mut timelines = Timelines::new(process);
+        readings.iter().for_each(|reading| timelines.read(reading));
         Self {
             last_freed: deferred.map(|(address, _)| (address, NO_STACK)).collect(),
             clocks: Clocks::new(&loops.clocks, &process.stacks),
@@ -175,6 +77,7 @@ impl<'a> Pass<'a> {
                 loop_marks: Vec::new(),
                 sightings: Vec::new(),
                 views: Vec::new(),
+                timelines,
                 loops,
                 trends: BTreeMap::new(),
                 peaks: BTreeMap::new(),
@@ -197,21 +100,19 @@ impl<'a> Pass<'a> {
             scans: scans.into_iter().peekable(),
             snapshots: snapshots.into_iter().peekable(),
             next_stop: 0,
+            thinned_us: 0,
             has_exited: false,
             in_backward: false,
         }
     }
 
     #[inline]
-    fn see(&mut self, event: &Event) {
+    pub fn see(&mut self, event: &Event) {
         let (position, device) = (self.ledger.position(), usize::from(event.device));
         if position >= self.next_stop {
             self.stop(position);
         }
-        if device >= self.peaks.len() {
-            self.peaks.resize_with(device + 1, Peaks::default);
-            self.trends.resize_with(device + 1, Vec::new);
-        }
+        self.make_room(device);
         if let Change::Alloc { address, size, stack } = event.change {
             self.start_turns(stack);
             let was_in_backward =
@@ -237,16 +138,70 @@ impl<'a> Pass<'a> {
         if let Change::DriverFree { with_context, .. } = event.change {
             freed.into_iter().for_each(|block| self.driver_free(device, block, with_context));
         } else if let Some(block) = freed {
-            self.peaks[device].free(position, &block, &self.process.stacks);
+            self.bury(device, &block, position);
             self.trend(device, block.stack).into_iter().for_each(|trend| trend.free(block.size));
-            if self.survey.sightings.last().is_some_and(|sighting| block.born < sighting.position) {
-                self.survey.deaths.insert(block.born, position);
-            }
-            self.last_freed.get_mut(&block.address).into_iter().for_each(|stack| *stack = block.stack);
         }
-        let totals = self.ledger.totals(event.device);
-        self.book.note_live(event.device, totals.live);
-        self.peaks[device].note(position + 1, &totals);
+        self.note_totals(event.device);
+    }
+
+    /// Goes on at a later ledger. What changed in between counts for no turn.
+    pub fn leap(&mut self, later: Ledger) {
+        self.stop(self.ledger.position());
+        while let Some(mark) = self.marks.next_if(|mark| mark.position < later.position()) {
+            self.peaks.iter_mut().for_each(|peaks| peaks.mark(mark.kind));
+            self.survey.timelines.mark(mark, true);
+        }
+        for (is_new, changes) in [(false, self.ledger.beyond(&later)), (true, later.beyond(&self.ledger))] {
+            for (device, block, is_drivers) in changes {
+                let device = usize::from(device);
+                self.make_room(device);
+                let other = &mut self.peaks[device].other_bytes;
+                match (is_drivers, is_new) {
+                    (true, _) if !is_other(self.process, block.stack, block.memory) => continue,
+                    (true, _) if block.memory == Memory::Pinned => {}
+                    (true, true) => *other = other.saturating_add(block.size),
+                    (true, false) => *other = other.saturating_sub(block.size),
+                    (false, true) => {
+                        self.peaks[device].allocate(block.born, block.stack, block.size, &self.process.stacks)
+                    }
+                    (false, false) => self.bury(device, &block, self.ledger.position()),
+                }
+                self.trend(device, block.stack).into_iter().for_each(|trend| trend.leap(block.size, is_new));
+            }
+        }
+        self.thinned_us =
+            self.thinned_us.saturating_add(later.time_us().saturating_sub(self.ledger.time_us()));
+        self.ledger = later;
+        for device in Vec::from_iter(self.ledger.devices().map(|(device, _)| device)) {
+            self.make_room(device.into());
+            self.note_totals(device);
+        }
+        self.next_stop = 0;
+    }
+
+    #[inline]
+    fn make_room(&mut self, device: usize) {
+        if device >= self.peaks.len() {
+            self.peaks.resize_with(device + 1, Peaks::default);
+            self.trends.resize_with(device + 1, Vec::new);
+        }
+    }
+
+    #[inline]
+    fn bury(&mut self, device: usize, block: &Block, position: Position) {
+        self.peaks[device].free(position, block, &self.process.stacks);
+        if self.survey.sightings.last().is_some_and(|sighting| block.born < sighting.position) {
+            self.survey.deaths.insert(block.born, position);
+        }
+        self.last_freed.get_mut(&block.address).into_iter().for_each(|stack| *stack = block.stack);
+    }
+
+    #[inline]
+    fn note_totals(&mut self, device: Device) {
+        let totals = self.ledger.totals(device);
+        self.book.note_live(device, totals.live);
+        self.peaks[usize::from(device)].note(self.ledger.position(), &totals);
+        self.survey.timelines.see(&self.ledger, device);
     }
 
     fn driver_allocation(&mut self, device: usize, Block { address, size, stack, memory, .. }: Block) {
@@ -291,7 +246,7 @@ impl<'a> Pass<'a> {
             ends_marked_turn |= self.roles[clock].1 && turn > 1;
         });
         if begins_turn {
-            self.survey.turns.push((position, self.ledger.time_us()));
+            self.survey.turns.push((position, self.ledger.time_us().saturating_sub(self.thinned_us)));
         }
         // A loop's last turn ends with the first allocation after it.
         if self.loop_ends.pop_if(|last| *last < position).is_some() || ends_marked_turn {
@@ -303,7 +258,9 @@ impl<'a> Pass<'a> {
         let (kind, ledger) = (MarkKind::Loop, &self.ledger);
         let (index, devices) = self.book.next(kind, self.process, ledger, std::iter::empty());
         let (position, time_us) = (ledger.position(), ledger.time_us());
-        self.survey.loop_marks.push(Mark { kind, index, position, time_us, stack, devices, request: None });
+        let mark = Mark { kind, index, position, time_us, stack, devices, request: None, name: None };
+        self.survey.timelines.mark(&mark, false);
+        self.survey.loop_marks.push(mark);
     }
 
     /// Takes in the marks, scans and snapshots at this position.
@@ -311,6 +268,7 @@ impl<'a> Pass<'a> {
     fn stop(&mut self, position: Position) {
         while let Some(mark) = self.marks.next_if(|mark| mark.position <= position) {
             self.peaks.iter_mut().for_each(|peaks| peaks.mark(mark.kind));
+            self.survey.timelines.mark(mark, false);
             if let Some(request) = mark.request {
                 let sighting = Sighting::inherited(self.survey.sightings.last(), &self.ledger);
                 self.survey.at_failure.insert(request.device, sighting);
@@ -344,7 +302,7 @@ impl<'a> Pass<'a> {
         self.next_stop = stops.into_iter().flatten().min().unwrap_or(Position::MAX);
     }
 
-    fn finish(mut self) -> Survey {
+    pub fn finish(mut self) -> Survey {
         self.stop(self.ledger.position());
         for device in 0..self.trends.len() {
             (0..self.trends[device].len()).for_each(|stack| _ = self.trend(device, stack as StackId));

@@ -1,0 +1,43 @@
+//! For `gpuleak.why`: the shortest way to a block from each variable that has one.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use super::graph::{Edge, Graph, NodeId};
+use super::kinds::Kind;
+use super::reach::Parent;
+
+const MOST_ROUTES: usize = 12;
+
+/// Each runs from a start to one of the graph's leaves.
+pub fn routes(graph: &Graph) -> Vec<Vec<(NodeId, Parent)>> {
+    let nodes =
+        (0..graph.nodes.len() as NodeId).filter(|&node| graph.nodes[node as usize].kind != Kind::Shell);
+    let mut edges: Vec<_> =
+        nodes.flat_map(|from| graph.edges_of(from).iter().map(move |edge| (*edge, from))).collect();
+    edges.sort_unstable_by_key(|(edge, from)| (edge.to, *from));
+    let mut onward: FxHashMap<NodeId, Option<Edge>> =
+        graph.leaves.iter().map(|leaf| (leaf.node, None)).collect();
+    let mut waiting: VecDeque<_> = graph.leaves.iter().map(|leaf| leaf.node).collect();
+    while let Some(node) = waiting.pop_front() {
+        for &(edge, from) in edges[edges.partition_point(|(edge, _)| edge.to < node)..]
+            .iter()
+            .take_while(|(edge, _)| edge.to == node)
+        {
+            onward.entry(from).or_insert_with(|| {
+                waiting.push_back(from);
+                Some(edge)
+            });
+        }
+    }
+    let starts = (0..).zip(&graph.starts).filter_map(|(index, node)| {
+        Some((node.filter(|node| onward.contains_key(node))?, Parent::Start(index)))
+    });
+    let route = |start| {
+        Vec::from_iter(std::iter::successors(Some(start), |&(node, _)| {
+            onward[&node].map(|edge| (edge.to, Parent::Node(node, edge.link)))
+        }))
+    };
+    starts.take(MOST_ROUTES).map(route).collect()
+}

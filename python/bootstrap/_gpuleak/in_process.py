@@ -1,0 +1,69 @@
+"""What `gpuleak.track` and `gpuleak.why` do inside a process that is running already."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+# All that the hooks need is loaded now, as these files go with the first collector.
+from . import holders, install, lightning_hooks, marks, torch_hooks, wrapping  # noqa: F401
+from .agent import Agent
+
+agent = Agent()
+# The collectors that this process has gone to, the present one last.
+sockets = [os.environ["GPULEAK_SOCKET"]] if "GPULEAK_SOCKET" in os.environ else []
+
+
+def uses_cuda() -> bool:
+    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
+
+
+def live_blocks() -> object:
+    if not uses_cuda():
+        return None
+    cuda = sys.modules["torch"].cuda
+    all_stats = (cuda.memory_stats(device) for device in range(cuda.device_count()))
+    return [
+        (stats.get("allocation.all.current"), stats.get("allocated_bytes.all.current")) for stats in all_stats
+    ]
+
+
+def connect() -> bool:
+    """Goes over to the last of the sockets, or to none."""
+    connected = agent.switch(os.fsencode(sockets[-1]) if sockets else None, uses_cuda())
+    bootstrap = install()
+    had_marker = bootstrap.marker is not None
+    for name in [name for name in bootstrap.watcher.callbacks if name in sys.modules]:
+        bootstrap.watcher.callbacks.pop(name)(sys.modules[name])
+    if marker := bootstrap.marker:
+        marker.paused, marker.made_fabric = not connected, False
+        if had_marker and connected:
+            marker.reset()
+            marker.snapshots.clear()
+            if uses_cuda():
+                marker.safely(marker.on_cuda_start)()
+    return connected
+
+
+def begin(socket: str) -> bool:
+    sockets.append(socket)
+    return connect()
+
+
+def end(scans_all: bool) -> None:
+    try:
+        if marker := install().marker:
+            marker.safely(marker.mark_exit)(scans_all)
+    finally:
+        sockets.pop()
+        agent.switch(None, False)
+
+
+def paths_to(address: int) -> bytes:
+    """A scan as JSON, or nothing if it failed."""
+    if obstacle := holders.obstacle():
+        raise RuntimeError(obstacle)
+    out = ctypes.create_string_buffer(1 << 20)
+    length = agent.paths_to(holders.kit(sys.modules["torch"], marks.do_nothing), address, out, len(out))
+    return out.raw[:length]

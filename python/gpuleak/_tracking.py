@@ -1,0 +1,54 @@
+"""Traces a block of code in this process."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from . import _cells
+from ._collector import Collector
+from ._command import Error
+from ._results import Run
+
+
+def track(output: str | os.PathLike[str] | None = None) -> AbstractContextManager[Run]:
+    """Traces PyTorch's GPU memory within a `with` block. The run has its results once that has ended.
+
+    The trace is kept in the folder `output`. Without one, it lasts as long as the run.
+    """
+    return tracking(output)
+
+
+def remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def tracking(output: str | os.PathLike[str] | None) -> Iterator[Run]:
+    run = Run(Path(tempfile.mkdtemp(prefix="gpuleak-") if output is None else output).absolute())
+    if output is None:
+        weakref.finalize(run, remove, run.folder, os.getpid())
+    collector, agent, raised = Collector(run.folder), None, True
+    try:
+        agent = collector.load()
+        blocks = agent.live_blocks()
+        try:
+            if not agent.begin(collector.socket):
+                raise Error("tracing could not be started in this process")
+            for cell in _cells.known():
+                agent.agent.send({"cell": cell})
+            yield run
+            raised = False
+        finally:
+            agent.end(agent.live_blocks() != blocks)
+    finally:
+        collector.finish(raised)
+        if agent:
+            agent.connect()
+        run._end()

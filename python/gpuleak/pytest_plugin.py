@@ -1,0 +1,74 @@
+"""Fails a test that leaves GPU memory behind: `@pytest.mark.no_gpu_leak`, or `pytest --gpuleak` for all."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Generator
+from contextlib import ExitStack
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from ._command import Error
+from ._results import Run
+from ._tracking import track
+
+TRACKING = pytest.StashKey[ExitStack]()
+RUN = pytest.StashKey[Run]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("gpuleak").addoption(
+        "--gpuleak", action="store_true", help="fail every test that leaks GPU memory"
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "no_gpu_leak: fail this test if it leaks or wastes GPU memory")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    """The test's reports wait for its teardown: only then have its fixtures let go of what they hold."""
+    if not (item.config.getoption("gpuleak") or item.get_closest_marker("no_gpu_leak")):
+        return None
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    fault = None
+    try:
+        with ExitStack() as item.stash[TRACKING]:
+            reports = runtestprotocol(item, nextitem=nextitem, log=False)
+            if RUN in item.stash:
+                gc.collect()
+        if RUN in item.stash:
+            fault = fault_of(item.stash[RUN])
+            del item.stash[RUN]
+    except Error as error:
+        fault = f"gpuleak could not check this test: {error}"
+    for report in reports:
+        if fault and report.when == "call" and report.passed:
+            if item.get_closest_marker("xfail") and hasattr(report, "wasxfail"):
+                report.outcome = "skipped"
+            else:
+                report.outcome, report.longrepr = "failed", fault
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    if TRACKING in item.stash:
+        item.stash[RUN] = item.stash[TRACKING].enter_context(track())
+    yield
+
+
+def fault_of(run: Run) -> str | None:
+    if run.verdict.startswith("unknown"):
+        return "\n".join(["gpuleak could not check this test:", *run.notices])
+    findings = [finding for finding in run.findings if finding.severity != "info"]
+    explained = {finding.site for finding in findings}
+    survivors = [found for found in run.survivors if not found.is_warm_up and found.site not in explained]
+    if not findings and not survivors:
+        return None
+    heading = f"gpuleak: the test keeps GPU memory{' (simulated device)' if run.simulated else ''}"
+    return "\n\n".join([heading, *map(str, findings), *map(str, survivors)])

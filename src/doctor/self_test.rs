@@ -1,0 +1,45 @@
+//! A small CUDA program, which `gpuleak doctor` traces to see whether it gets the known answer.
+#![allow(unsafe_code)]
+
+use anyhow::Result;
+use cudarc::driver::{CudaContext, DriverError, result, sys};
+use serde::{Deserialize, Serialize};
+
+use crate::commands::print;
+
+pub const KEPT_BYTES: u64 = 6 << 20;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Facts {
+    /// As in 12040 for CUDA 12.4. `None` if there is no driver.
+    pub cuda_version: Option<i32>,
+    pub devices: Vec<String>,
+    pub error: Option<String>,
+}
+
+pub fn run() -> Result<()> {
+    let (mut facts, mut version) = (Facts::default(), 0);
+    // SAFETY: it loads NVIDIA's library, and the call writes one integer.
+    if unsafe { sys::is_culib_present() && sys::cuDriverGetVersion(&mut version).result().is_ok() } {
+        facts.cuda_version = Some(version);
+        facts.error = allocate(&mut facts.devices).err().map(|error| format!("{:?}", error.0));
+    }
+    print(&serde_json::to_string(&facts)?)
+}
+
+fn allocate(devices: &mut Vec<String>) -> Result<(), DriverError> {
+    for index in 0..CudaContext::device_count()? {
+        devices.push(result::device::get_name(result::device::get(index)?)?);
+    }
+    let context = CudaContext::new(0)?;
+    // SAFETY: the memory is never read, and the first allocation is freed once.
+    unsafe {
+        let passing = result::malloc_sync(2 << 20)?;
+        result::malloc_sync(KEPT_BYTES as usize)?;
+        result::free_sync(passing)?;
+    }
+    // NVML is asked while the process is there, and the context must outlive the trace.
+    std::thread::sleep(std::time::Duration::from_millis(1200));
+    std::mem::forget(context);
+    Ok(())
+}

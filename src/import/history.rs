@@ -1,0 +1,129 @@
+//! Writes a snapshot as a trace. A history may start in mid-run, so its start is worked out from its end.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use anyhow::Result;
+use gpuleak_analysis::{Ledger, MarkBook};
+use gpuleak_format::file::Writer;
+use gpuleak_format::{
+    Change, Device, DeviceKeyframe, Ending, Event, Fact, FailedRequest, Mark, MarkKind, NO_STACK, Note,
+    Snapshot,
+};
+
+use super::snapshot::{Action, Contents};
+
+/// The allocator rounds each request up to a multiple of it.
+const GRAIN: u64 = 512;
+
+/// A ledger as it was before the history. The history's sizes become those of blocks.
+fn start(contents: &mut Contents) -> Ledger {
+    let (mut live, mut reserved, mut unknown) =
+        (contents.live.clone(), BTreeMap::<Device, u64>::new(), BTreeMap::<Device, u64>::new());
+    for segment in &contents.segments.segments {
+        reserved
+            .entry(segment.device)
+            .and_modify(|sum| *sum = sum.saturating_add(segment.size()))
+            .or_insert(segment.size());
+    }
+    for entry in contents.history.iter_mut().rev().filter(|entry| entry.action != Action::Step) {
+        let (key, rounded, reserved) = (
+            (entry.device, entry.address),
+            entry.size.next_multiple_of(GRAIN),
+            reserved.entry(entry.device).or_default(),
+        );
+        match entry.action {
+            Action::Alloc => entry.size = live.remove(&key).map_or(rounded, |(size, _)| size),
+            Action::Free => entry.size = live.entry(key).insert_entry((rounded, NO_STACK)).get().0,
+            Action::Reserve => *reserved = reserved.saturating_sub(entry.size),
+            Action::Release => *reserved = reserved.saturating_add(entry.size),
+            Action::Fail | Action::Step => {}
+        }
+    }
+    let mut ledger = Ledger::default();
+    let mut apply = |device, change| _ = ledger.apply(&Event { time_us: 0, device, change });
+    reserved.into_iter().for_each(|(device, bytes)| apply(device, Change::Reserved { bytes }));
+    for (key @ (device, address), (size, stack)) in BTreeMap::from_iter(live) {
+        let total = unknown.entry(device).or_default();
+        *total = total.saturating_add(size);
+        // One that the history frees has no stack, and stays unlisted, as after an attach.
+        if stack != NO_STACK || contents.live.get(&key) == Some(&(size, stack)) {
+            apply(device, Change::Alloc { address, size, stack });
+        }
+    }
+    unknown.into_iter().for_each(|(device, bytes)| apply(device, Change::Live { bytes }));
+    // Those were no events of the job's.
+    let mut keyframe = ledger.keyframe();
+    for DeviceKeyframe { totals, .. } in &mut keyframe.devices {
+        (totals.allocations, totals.peak_position) = (0, keyframe.position);
+    }
+    keyframe.into()
+}
+
+pub fn write(mut contents: Contents, out: impl Write) -> Result<()> {
+    let (mut ledger, mut book, mut writer) = (start(&mut contents), MarkBook::default(), Writer::new(out)?);
+    let first_us = contents.history.first().and_then(|entry| entry.time_us);
+    if contents.history.iter().any(|entry| entry.action == Action::Free) {
+        contents.state(Fact::Notice("a snapshot's history has the sizes that were asked for, so figures before its end can be a little below the allocator's".into()));
+        first_us.is_none().then(|| {
+            contents.state(Fact::Notice(
+                "the snapshot has no times, so its events are shown one microsecond apart".into(),
+            ))
+        });
+    }
+    contents.notes.iter().try_for_each(|note| writer.note(note))?;
+    if ledger.position() > 0 {
+        writer.leap(&ledger.keyframe())?;
+    }
+    ledger.devices().for_each(|(device, ledger)| book.note_live(device, ledger.totals.live));
+    for (index, entry) in (1..).zip(&contents.history) {
+        let (time_us, device) =
+            (entry.time_us.zip(first_us).map_or(index, |(time, first)| time - first), entry.device);
+        let (totals, address) = (ledger.totals(device), entry.address);
+        let is_listed = ledger.device(device).is_some_and(|ledger| ledger.block_at(address).is_some());
+        let changes = match entry.action {
+            Action::Alloc => vec![Change::Alloc { address, size: entry.size, stack: entry.stack }],
+            Action::Free if is_listed => vec![Change::Free { address }],
+            Action::Free => {
+                vec![Change::Free { address }, Change::Live { bytes: totals.live.saturating_sub(entry.size) }]
+            }
+            Action::Reserve => vec![Change::Reserved { bytes: totals.reserved.saturating_add(entry.size) }],
+            Action::Release => vec![Change::Reserved { bytes: totals.reserved.saturating_sub(entry.size) }],
+            Action::Fail | Action::Step => {
+                let request =
+                    (entry.action == Action::Fail).then_some(FailedRequest { device, bytes: entry.size });
+                let kind = if request.is_some() { MarkKind::Oom } else { MarkKind::Step };
+                let (index, devices) =
+                    book.next(kind, &contents.process, &ledger, request.map(|_| device).into_iter());
+                writer.note(&Note::Mark(Mark {
+                    kind,
+                    index,
+                    position: ledger.position(),
+                    time_us,
+                    stack: entry.stack,
+                    devices,
+                    request,
+                    name: None,
+                }))?;
+                continue;
+            }
+        };
+        for event in changes.into_iter().map(|change| Event { time_us, device, change }) {
+            ledger.apply(&event);
+            writer.event(&event)?;
+        }
+        book.note_live(device, ledger.totals(device).live);
+    }
+    // A history that was stopped early, or that lost a free, does not lead to the segments.
+    let listed = ledger
+        .devices()
+        .flat_map(|(device, ledger)| ledger.blocks().map(move |block| (device, block.address)));
+    for (device, address) in Vec::from_iter(listed.filter(|key| !contents.live.contains_key(key))) {
+        writer.event(&Event { time_us: ledger.time_us(), device, change: Change::Free { address } })?;
+    }
+    let ends_in_failure = contents.history.last().is_some_and(|entry| entry.action == Action::Fail);
+    writer.snapshot(&Snapshot { mark: ends_in_failure.then_some(MarkKind::Oom), ..contents.segments })?;
+    writer.note(&Note::Fact(Fact::Ended(Ending::Detached)))?;
+    writer.flush()?;
+    Ok(writer.output().flush()?)
+}

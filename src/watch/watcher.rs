@@ -1,0 +1,362 @@
+//! Answers the view's requests, and keeps its picture up with the traces.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use crossbeam_channel::{Receiver, Sender, select};
+use gpuleak_analysis::{Ledger, MarkBook};
+use gpuleak_format::{Device, MarkKind};
+use gpuleak_tui::model::{Picture, Request, Run, Target, Update};
+
+use super::cursor::Cursor;
+use super::output::Output;
+use super::surveyor::{Edition, Subject};
+use crate::launch::folder;
+use crate::launch::terminal::Remote;
+use crate::moment::Moment;
+use crate::priority;
+use crate::trace::Trace;
+use crate::view::flamegraph::Flamegraph;
+use crate::view::notices::notices;
+use crate::view::scene::{Scene, Shown};
+use crate::view::text::{self, inert};
+use crate::view::{inventory, terminal, timeline};
+
+const REFRESH: Duration = Duration::from_millis(250);
+const PAUSE_PER_REFRESH: u32 = 4;
+
+pub struct Watcher {
+    subject: Subject,
+    output: Output,
+    remote: Option<Arc<Remote>>,
+    edition: Edition,
+    target: usize,
+    /// `None` follows the job.
+    cursor: Option<Cursor>,
+    compared: Option<Cursor>,
+    folds: bool,
+    /// Each stops the view once.
+    has_shown_failure: bool,
+    has_shown_end: bool,
+}
+
+impl Watcher {
+    pub fn new(subject: Subject, output: Output, remote: Option<Arc<Remote>>) -> Self {
+        let edition = Edition { is_running: subject.has_ended.is_some(), ..Edition::default() };
+        Self {
+            subject,
+            output,
+            remote,
+            edition,
+            target: 0,
+            cursor: None,
+            compared: None,
+            folds: true,
+            has_shown_failure: false,
+            has_shown_end: false,
+        }
+    }
+
+    pub fn serve(mut self, requests: &Receiver<Request>, updates: &Sender<Update>) {
+        priority::lower();
+        let ((nudge, nudges), (publish, editions), subject) =
+            (crossbeam_channel::bounded(1), crossbeam_channel::bounded(0), self.subject.clone());
+        thread::spawn(move || subject.survey(&nudges, &publish));
+        let (mut is_stale, mut due) = (false, Instant::now());
+        let send = |update| _ = updates.send(update);
+        loop {
+            select! {
+                recv(requests) -> request => {
+                    let Ok(request) = request else { return };
+                    [request].into_iter().chain(requests.try_iter()).filter_map(|request| self.answer(request)).for_each(send);
+                    is_stale = true;
+                }
+                recv(editions) -> edition => {
+                    let Ok(edition) = edition else { return };
+                    self.adopt(edition);
+                    is_stale = true;
+                }
+                default(if is_stale { REFRESH / 10 } else { due.saturating_duration_since(Instant::now()) }) => {}
+            }
+            let began = Instant::now();
+            // A terminal that is suspended takes nothing, and is sent nothing more.
+            if updates.len() > 8 {
+                due = began + REFRESH;
+                continue;
+            }
+            is_stale |= self
+                .edition
+                .traces
+                .iter_mut()
+                .fold(false, |any, trace| trace.read_on().unwrap_or(false) | any);
+            if self.stop_at_failure() {
+                let _ = nudge.try_send(());
+                send(Update::Message("An allocation has failed. Space follows the job again.".into()));
+            }
+            self.output.read_on().map(Update::Output).into_iter().for_each(send);
+            if std::mem::take(&mut is_stale) {
+                self.updates().into_iter().for_each(send);
+            }
+            due = Instant::now() + REFRESH.max(began.elapsed() * PAUSE_PER_REFRESH);
+        }
+    }
+
+    pub fn adopt(&mut self, edition: Edition) {
+        let key = |edition: &Edition, &(index, device): &(usize, Device)| {
+            (edition.traces[index].path.clone(), device)
+        };
+        let shown = self.edition.targets.get(self.target).map(|target| key(&self.edition, target));
+        let same = edition.targets.iter().position(|target| Some(key(&edition, target)) == shown);
+        self.target = same.or(edition.findings.first().map(|worst| worst.target)).unwrap_or(0);
+        self.edition = edition;
+        let whole = |cursor: &Option<Cursor>| {
+            cursor.clone().filter(|cursor| {
+                self.shown()
+                    .is_ok_and(|(trace, _)| same.is_some() && trace.is_whole_at(cursor.place.position))
+            })
+        };
+        (self.cursor, self.compared) = (whole(&self.cursor), whole(&self.compared));
+        if !self.edition.is_running
+            && !self.edition.targets.is_empty()
+            && !std::mem::replace(&mut self.has_shown_end, true)
+            && self.cursor.is_none()
+        {
+            self.target = self.edition.failed.unwrap_or(self.target);
+            let ending = |trace| {
+                if self.edition.failed.is_some() {
+                    Moment::Mark(MarkKind::Oom, None)
+                } else {
+                    Moment::last_of(trace)
+                }
+            };
+            self.cursor =
+                self.shown().and_then(|(trace, device)| Cursor::at(&ending(trace), trace, device)).ok();
+        }
+    }
+
+    fn stop_at_failure(&mut self) -> bool {
+        if self.has_shown_failure || !self.edition.is_running || self.subject.has_ended.is_none() {
+            return false;
+        }
+        let failed = self.edition.targets.iter().enumerate().find_map(|(target, &(index, device))| {
+            Some((
+                target,
+                self.edition.traces[index]
+                    .marks_of(MarkKind::Oom)
+                    .rfind(|mark| mark.request.is_some_and(|request| request.device == device))?,
+            ))
+        });
+        self.has_shown_failure = failed.is_some();
+        if let Some((target, mark)) = failed.filter(|_| self.cursor.is_none()) {
+            (self.target, self.cursor, self.compared) = (target, Some(mark.into()), None);
+        }
+        self.has_shown_failure
+    }
+
+    fn shown(&self) -> Result<(&Trace, Device)> {
+        let &(index, device) =
+            self.edition.targets.get(self.target).context("The job has not used the GPU yet")?;
+        Ok((&self.edition.traces[index], device))
+    }
+
+    fn here(&self) -> Result<Cursor> {
+        let (trace, _) = self.shown()?;
+        Ok(self.cursor.clone().unwrap_or_else(|| Cursor::at_end(trace)))
+    }
+
+    pub fn answer(&mut self, request: Request) -> Option<Update> {
+        self.carry_out(request)
+            .unwrap_or_else(|error| Some(format!("{error:#}")))
+            .map(|message| Update::Message(inert(&message)))
+    }
+
+    fn carry_out(&mut self, request: Request) -> Result<Option<String>> {
+        let saved = |path: std::path::PathBuf| Ok(Some(format!("Saved {}", path.display())));
+        match request {
+            Request::Show(target) if target != self.target && target < self.edition.targets.len() => {
+                self.target = target;
+                let (trace, device) = self.shown()?;
+                let again = |cursor: &Option<Cursor>| {
+                    Cursor::at(&cursor.as_ref()?.place.name.parse().ok()?, trace, device).ok()
+                };
+                (self.cursor, self.compared) = (again(&self.cursor), again(&self.compared));
+            }
+            Request::Show(_) => {}
+            Request::Step { forward, long } => {
+                let next = Cursor::step(self.cursor.as_ref(), forward, long, self.shown()?.0);
+                ensure!(
+                    next.is_some() || forward && self.edition.is_running,
+                    "There is no {} mark",
+                    if forward { "later" } else { "earlier" }
+                );
+                self.cursor = next;
+            }
+            Request::GoTo(name) => {
+                self.cursor = Some(
+                    self.shown()
+                        .and_then(|(trace, device)| Cursor::at(&name.trim().parse()?, trace, device))?,
+                )
+            }
+            Request::GoToTime(time_us) => {
+                self.cursor = Some(Cursor::near(time_us, self.shown()?.0).context("There is no mark yet")?)
+            }
+            Request::TogglePause => self.cursor = self.cursor.is_none().then(|| self.here()).transpose()?,
+            Request::ToggleComparison => {
+                self.compared = self.compared.is_none().then(|| self.here()).transpose()?;
+                return Ok(self.compared.as_ref().map(|from| {
+                    format!("Go to another mark, and the sites show the change from {}", from.place.name)
+                }));
+            }
+            Request::Fold(folds) => self.folds = folds,
+            Request::Mark => {
+                ensure!(self.edition.is_running, "The job has ended");
+                self.shown()?;
+                folder::request_mark(self.subject.folder()).context("Cannot write to the run's folder")?;
+                return Ok(Some("A user mark is being set".into()));
+            }
+            Request::SaveFlamegraph => {
+                let (_, scene) = self.scene(&self.here()?)?;
+                let graph = match &self.compared {
+                    Some(from) => Flamegraph::against(&scene, &self.scene(from)?.1, &from.place.name),
+                    None => Flamegraph::of(&scene),
+                };
+                return saved(folder::write_in(
+                    self.subject.folder(),
+                    &scene.file_stem(self.edition.traces.len() > 1).replace(' ', ""),
+                    "svg",
+                    &graph.svg()?,
+                )?);
+            }
+            Request::SaveScreen(svg) => {
+                return saved(folder::write_in(self.subject.folder(), "screen", "svg", svg.as_bytes())?);
+            }
+            Request::Resize(columns, rows) => {
+                self.output.resize(columns);
+                self.running_job().into_iter().for_each(|job| job.resize((columns, rows)));
+            }
+            Request::Type(bytes) => self.running_job().into_iter().for_each(|job| job.type_in(&bytes)),
+        }
+        Ok(None)
+    }
+
+    fn running_job(&self) -> Option<&Remote> {
+        self.remote.as_deref().filter(|_| self.edition.is_running)
+    }
+
+    fn scene(&self, cursor: &Cursor) -> Result<(Ledger, Scene<'_>)> {
+        let ((trace, device), position) = (self.shown()?, cursor.place.position);
+        let ledger =
+            if position == trace.last.position() { trace.last.clone() } else { trace.ledger_at(position)? };
+        let scene = Scene::in_ledger(&trace.process, &ledger, device, cursor.place.clone(), None, Shown::All);
+        Ok((ledger, scene))
+    }
+
+    pub fn updates(&self) -> Vec<Update> {
+        let picture = self.shown().is_ok().then(|| {
+            self.picture().map_or_else(
+                |error| Update::Message(inert(&format!("{error:#}"))),
+                |picture| Update::Picture(picture.into()),
+            )
+        });
+        [Update::Run(self.run())].into_iter().chain(picture).collect()
+    }
+
+    fn run(&self) -> Run {
+        let Edition { traces, targets, is_running, .. } = &self.edition;
+        let target = |&(index, device): &(usize, Device)| {
+            let Trace { process, last, .. } = &traces[index];
+            let figures = MarkBook::figures(process, last, device, last.totals(device).peak_live);
+            let status = if *is_running && process.ending.is_none() {
+                "running".into()
+            } else {
+                terminal::ending(process)
+            };
+            let host = if traces.iter().any(|other| other.process.identity.host != process.identity.host) {
+                format!(" on {}", inert(&process.identity.host))
+            } else {
+                String::new()
+            };
+            Target {
+                process: text::process_name(process),
+                device: text::device_name(process, device),
+                status: status + &host,
+                live_bytes: figures.live_bytes,
+                peak_bytes: figures.peak_live_bytes,
+            }
+        };
+        let of_shown = self.shown().into_iter().flat_map(|(trace, _)| {
+            let lost = (trace.process.lost_events > 0)
+                .then(|| format!("{} lost", text::count(trace.process.lost_events, "event")));
+            let notices = notices(trace)
+                .into_iter()
+                .filter(|notice| !*is_running || Some(notice) != trace.shortfall.as_ref());
+            lost.into_iter()
+                .chain(notices)
+                .chain(trace.case().map_or(Vec::new(), |case| case.doubts()).into_iter().map(Into::into))
+        });
+        Run {
+            verdict: self.edition.verdict.clone(),
+            findings: self.edition.findings.clone(),
+            targets: targets.iter().map(target).collect(),
+            notices: self
+                .edition
+                .notices
+                .iter()
+                .cloned()
+                .chain(of_shown)
+                .map(|notice| inert(&notice))
+                .collect(),
+            is_running: *is_running,
+        }
+    }
+
+    fn picture(&self) -> Result<Picture> {
+        let ((trace, device), here) = (self.shown()?, self.here()?);
+        let (case, process, (ledger, scene)) = (trace.case()?, &trace.process, self.scene(&here)?);
+        let before = self.compared.as_ref().map(|from| self.scene(from)).transpose()?;
+        let figures = MarkBook::figures(process, &ledger, device, 0);
+        let readings =
+            &trace.readings[..trace.readings.partition_point(|reading| reading.time_us <= here.time_us)];
+        let used =
+            readings.iter().rfind(|reading| reading.device == device).map(|reading| reading.used_bytes);
+        let (points, (segments, segments_note)) =
+            (case.survey.timelines.points(device), inventory::segments(case, &ledger, device));
+        let whose = if self.edition.traces.len() > 1 {
+            format!("{}, ", text::process_name(process))
+        } else {
+            String::new()
+        };
+        let [live_bytes, reserved_bytes] = if process.has_pytorch() {
+            [figures.live_bytes, figures.reserved_bytes]
+        } else {
+            [figures.driver_bytes; 2]
+        };
+        Ok(Picture {
+            target: self.target,
+            title: format!(
+                "{whose}{}  {}",
+                text::device_name(process, device),
+                text::command(&process.identity.command)
+            ),
+            at: here.title(trace),
+            time_us: here.time_us,
+            is_following: self.cursor.is_none(),
+            compared_with: self.compared.as_ref().map(|from| (from.place.name.clone(), from.time_us)),
+            live_bytes,
+            reserved_bytes,
+            // A reading below the reserve is of an earlier moment.
+            used_bytes: used.filter(|&used| used >= reserved_bytes.unwrap_or(0)),
+            capacity_bytes: process.devices.get(&device).map(|info| info.total_bytes),
+            end_us: timeline::end_us(&points),
+            timeline: points,
+            sites: inventory::sites(case, &ledger, &scene, before.as_ref().map(|(_, scene)| scene), |site| {
+                self.edition.growth.get(&(self.target, site)).copied()
+            }),
+            flame: inventory::flame(&scene, self.folds),
+            segments,
+            segments_note,
+        })
+    }
+}

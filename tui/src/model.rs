@@ -1,0 +1,153 @@
+//! What the view is given and what it asks for. All text in it has had its control characters escaped.
+
+use gpuleak_analysis::units::{count, size};
+use gpuleak_analysis::{Point, Severity};
+use gpuleak_format::BlockState;
+
+pub enum Update {
+    Run(Run),
+    Picture(Box<Picture>),
+    Output(Vec<String>),
+    Message(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    /// One of [`Run::targets`].
+    Show(usize),
+    /// The next mark or the one before. A long step passes over `step` and `loop` marks.
+    Step {
+        forward: bool,
+        long: bool,
+    },
+    /// A mark's name, `peak` or `end`.
+    GoTo(String),
+    GoToTime(u64),
+    /// Stays at the present moment, or follows the job again.
+    TogglePause,
+    /// Compares later moments with this one, or stops comparing.
+    ToggleComparison,
+    Fold(bool),
+    Mark,
+    SaveFlamegraph,
+    SaveScreen(String),
+    /// The columns and rows that the job's output has.
+    Resize(u16, u16),
+    Type(Vec<u8>),
+}
+
+#[derive(Default)]
+pub struct Run {
+    pub verdict: String,
+    pub findings: Vec<Finding>,
+    /// Each device of each process.
+    pub targets: Vec<Target>,
+    pub notices: Vec<String>,
+    pub is_running: bool,
+}
+
+pub struct Target {
+    pub process: String,
+    pub device: String,
+    pub status: String,
+    pub live_bytes: Option<u64>,
+    pub peak_bytes: Option<u64>,
+}
+
+#[derive(Clone)]
+pub struct Finding {
+    pub severity: Severity,
+    pub headline: String,
+    pub target: usize,
+    pub site: Site,
+    pub why: String,
+    pub advice: String,
+}
+
+#[derive(Clone, Default)]
+pub struct Site {
+    pub place: String,
+    /// Its file's name and its line.
+    pub short_place: String,
+    pub source: Option<String>,
+    pub holder: Option<String>,
+    pub bytes: u64,
+    /// At the moment that is compared with.
+    pub bytes_before: Option<u64>,
+    pub blocks: u64,
+    pub growth: Option<u64>,
+    /// Of its oldest block.
+    pub age_us: Option<u64>,
+    /// That of most of its bytes, innermost first.
+    pub stack: Vec<StackLine>,
+}
+
+#[derive(Clone)]
+pub struct StackLine {
+    pub place: String,
+    pub source: Option<String>,
+    pub is_users: bool,
+}
+
+/// One device of one process, at one moment.
+#[derive(Default)]
+pub struct Picture {
+    pub target: usize,
+    pub title: String,
+    pub at: String,
+    pub time_us: u64,
+    pub is_following: bool,
+    pub compared_with: Option<(String, u64)>,
+    pub live_bytes: Option<u64>,
+    pub reserved_bytes: Option<u64>,
+    pub used_bytes: Option<u64>,
+    pub capacity_bytes: Option<u64>,
+    pub timeline: Vec<Point>,
+    pub end_us: u64,
+    pub sites: Vec<Site>,
+    pub flame: Flame,
+    pub segments: Vec<Segment>,
+    /// How the segments are known, if not exactly.
+    pub segments_note: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Flame {
+    pub label: String,
+    pub bytes: u64,
+    pub is_users: bool,
+    /// The largest first.
+    pub callees: Vec<Flame>,
+}
+
+pub struct Segment {
+    pub pieces: Vec<(u64, BlockState)>,
+    pub remark: String,
+    /// The site of its largest live block.
+    pub pinned_by: Option<String>,
+}
+
+pub fn summary_of(segments: &[Segment]) -> String {
+    let free = || {
+        segments
+            .iter()
+            .flat_map(|segment| &segment.pieces)
+            .filter(|piece| piece.1 == BlockState::Free)
+            .map(|piece| piece.0)
+    };
+    let (sum, largest) = (size(free().fold(0, u64::saturating_add)), size(free().max().unwrap_or(0)));
+    format!(
+        "{}; {sum} free in {}, the largest {largest}",
+        count(segments.len() as u64, "segment"),
+        count(free().count() as u64, "piece")
+    )
+}
+
+impl Segment {
+    pub fn bytes(&self, wanted: impl Fn(BlockState) -> bool) -> u64 {
+        self.pieces
+            .iter()
+            .filter(|(_, state)| wanted(*state))
+            .fold(0, |sum, (size, _)| sum.saturating_add(*size))
+    }
+}
