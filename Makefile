@@ -2,7 +2,7 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 PYTHON := .venv/bin/python
 
-.PHONY: setup build fixtures demo lint test test-full bench gpu-check samples
+.PHONY: setup build fixtures demo lint test test-full bench gpu-check samples wheel
 
 setup: build
 	@$(MAKE) --no-print-directory -C gpusim
@@ -11,7 +11,7 @@ setup: build
 fixtures: setup
 	@$(MAKE) --no-print-directory -C gpusim test-programs
 	@scripts/install-tools --tests
-	cargo build --release --locked --bins --examples -p cudarc-leak -p gpuleak-analysis -p gpuleak-tui
+	cargo build --release --locked --workspace --examples
 	@test -d target/cupti-12 || $(PYTHON) -m pip install --quiet --target target/cupti-12 nvidia-cuda-cupti-cu12==12.9.79
 
 build:
@@ -33,12 +33,12 @@ test: lint fixtures
 	cargo test --release --locked --workspace
 	$(PYTHON) -m pytest -m "not full"
 
-test-full: fixtures
+test-full: fixtures wheel
+	PROPTEST_CASES=5000 cargo test --release --locked --workspace
 	@scripts/install-pythons
 	GPULEAK_TEST_FULL=1 $(PYTHON) -m pytest -m "full or every_python"
 
-bench: setup
-	cargo build --release --locked --workspace --examples
+bench: fixtures
 	@scripts/on-gpu $(PYTHON) benches/run.py
 
 gpu-check: fixtures
@@ -46,3 +46,7 @@ gpu-check: fixtures
 
 samples: setup
 	scripts/record-samples
+
+wheel:
+	@scripts/install-tools
+	scripts/build-wheel

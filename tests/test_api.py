@@ -47,7 +47,7 @@ def test_marks_have_names_and_track_works_under_trace(tmp_path):
 
 
 def test_mark_does_nothing_when_untraced(tmp_path):
-    source = "import gpuleak, sys; gpuleak.mark('a'); print([name for name in ('torch', '_gpuleak') if name in sys.modules])"
+    source = "import gpuleak, sys; gpuleak.mark('a'); print([*{'torch', '_gpuleak'} & {*sys.modules}])"
     assert python(tmp_path, "-c", source) == "[]\n"
 
 
@@ -150,9 +150,7 @@ def test_the_cell_magic_in_a_real_kernel(tmp_path):
     try:
         client.start_channels()
         client.wait_for_ready(TIMEOUT)
-        cell(
-            "%load_ext gpuleak\nimport torch, gpuleak\ndef make():\n    return torch.empty(1 << 20, device='cuda')"
-        )
+        cell("%load_ext gpuleak\nimport torch, gpuleak\ndef make():\n    return torch.empty(1 << 20).cuda()")
         page = cell("%%gpuleak\nkept = []\nfor _ in range(9):\n    kept.append(make())  # <b>")
         assert "growth (leak)" in page and "Cell In[1]:4 in make" in page and "held by kept[*]" in page
         picture = base64.b64decode(re.search(r"base64,([^\"]+)", page)[1]).decode()

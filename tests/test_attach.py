@@ -109,7 +109,7 @@ def test_a_job_in_namespaces_of_its_own_under_a_seccomp_filter(tmp_path, env):
 
 @needs_privilege
 def test_gpuleak_itself_may_be_in_a_pid_namespace(tmp_path):
-    inside = f"{BUILT}/cudarc-leak 100000 10 & exec {GPULEAK} attach $! -o run --duration 1s"
+    inside = f"{BUILT}/examples/cudarc-leak 100000 10 & exec {GPULEAK} attach $! -o run --duration 1s"
     result = run(*device(), "unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", inside, cwd=tmp_path)
     assert "native-leak" in result.stderr
 
@@ -118,7 +118,7 @@ def test_gpuleak_itself_may_be_in_a_pid_namespace(tmp_path):
 @both_kinds_of_probe
 @pytest.mark.parametrize("is_fixed", [False, True])
 def test_a_rust_program_that_has_been_deleted_since(tmp_path, env, is_fixed):
-    program = shutil.copy(BUILT / "cudarc-leak", tmp_path)
+    program = shutil.copy(BUILT / "examples/cudarc-leak", tmp_path)
     with started(*device(), program, *["--fixed"] * is_fixed, 100_000, 10) as rust:
         while "libcuda" not in Path(f"/proc/{rust.pid}/maps").read_text() or not os.path.samefile(
             f"/proc/{rust.pid}/exe", program
@@ -128,7 +128,7 @@ def test_a_rust_program_that_has_been_deleted_since(tmp_path, env, is_fixed):
         with attached(tmp_path, rust.pid, "--duration", "1s", env=env) as tracer:
             traced = tracer.wait()
         assert rust.poll() is None
-    line = line_of(EXAMPLES / "cudarc_leak/src/main.rs", "alloc_zeros")
+    line = line_of(EXAMPLES / "cudarc_leak/main.rs", "alloc_zeros")
     found = [(leak["kind"], leak["site"]["line"], leak["bytes_per_iteration"]) for leak in traced.faults]
     assert found == ([] if is_fixed else [("native-leak", line, 4 * MIB)])
     assert traced.process["events"] > 10

@@ -58,7 +58,7 @@ def test_the_ledger_equals_the_stand_ins_books_after_random_calls(tmp_path, seed
     ("flags", "env"), [(EBPF, {}), ([], {"GPULEAK_CUPTI": "/missing"})], ids=["ebpf", "auto"]
 )
 def test_a_rust_program_is_seen_from_its_first_call(tmp_path, flags, env):
-    traced = trace(tmp_path, BUILT / "cudarc-leak", flags=flags, env=env)
+    traced = trace(tmp_path, BUILT / "examples/cudarc-leak", flags=flags, env=env)
     assert [(found["bytes"], found["site"]["function"]) for found in traced.faults] == [
         (200 * MIB, "cudarc_leak::turn")
     ]

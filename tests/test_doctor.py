@@ -44,7 +44,10 @@ def test_without_a_driver():
 
 
 def test_bash_completes_commands_and_values():
-    completes = 'eval "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _gpuleak gpuleak "${@: -1}" "${@: -2:1}"; echo ${COMPREPLY[@]}'
+    completes = """
+        eval "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        _gpuleak gpuleak "${@: -1}" "${@: -2:1}"; echo ${COMPREPLY[@]}
+    """
     start = ["bash", "-c", completes, "bash", gpuleak("completions", "bash", check=True).stdout, "gpuleak"]
     assert run(*start, "co").stdout == "completions\n"
     assert run(*start, "report", "--format", "h").stdout == "html\n"

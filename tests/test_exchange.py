@@ -141,7 +141,7 @@ def test_memory_viz_accepts_the_snapshot(tmp_path):
         import pickle, sys
         from torch.cuda import _memory_viz as viz
         data = pickle.load(open(sys.argv[1], "rb"))
-        assert "fabric_loop.py" in viz.memory(data, format_flamegraph=str) + viz.segments(data, format_flamegraph=str)
+        assert "fabric_loop.py" in viz.memory(data, str) and "fabric_loop.py" in viz.segments(data, str)
         assert "cudaMalloc" in viz.trace(data) and viz.trace_plot(data) and viz.segment_plot(data)
         print(viz.segsum(data))
     """

@@ -21,7 +21,18 @@ from harness import (
 )
 from terminal import wait_until
 
-CHURNS = "import probe; probe.library.churn(500); print(flush=True); input(); probe.library.churn(400_000); print('done')"
+CHURNS = """
+import probe
+probe.library.churn(500); print(flush=True); input()
+probe.library.churn(400_000); print("done")
+"""
+OUTLIVES = """
+import os, probe, time
+probe.library.churn(500); print(flush=True)
+while not os.path.exists("go"):
+    time.sleep(0.05)
+probe.library.churn(400_000); open("done", "w")
+"""
 
 
 def on_tmpfs(mount_point, options, then='exec "$@"'):
@@ -70,7 +81,8 @@ def test_a_full_disk_stops_the_trace_and_not_the_job(tmp_path, probe):
     source = """
         import random
         for _ in range(300_000):
-            probe.library.change(probe.library.change(None, size := random.randrange(1, 999) * 512, 0), -size, 0)
+            size = random.randrange(1, 999) * 512
+            probe.library.change(probe.library.change(None, size, 0), -size, 0)
         print("done")
     """
     before = on_tmpfs("small", "size=512k", 'ln -s small run-0 && "$@" && cp -r small kept')
@@ -108,14 +120,11 @@ def test_python_in_isolated_mode_has_stacks_and_says_what_it_lacks(tmp_path):
 
 
 def test_a_child_that_outlives_the_job_goes_on(tmp_path, probe):
-    child = script(
-        tmp_path,
-        CHURNS.replace(
-            "input()", "import os, time\nwhile not os.path.exists('go'): time.sleep(0.05)\npass"
-        ).replace("print('done')", "open('done', 'w')"),
-        "child.py",
-    )
-    source = f"import subprocess as s; s.Popen([{PYTHON!r}, {str(child)!r}, {str(probe)!r}], stdout=-1, stderr=s.DEVNULL).stdout.readline()"
+    source = f"""
+        import subprocess, sys
+        child = [sys.executable, "-c", {OUTLIVES!r}, sys.argv[1]]
+        subprocess.Popen(child, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).stdout.readline()
+    """
     traced = trace_probed(tmp_path, probe, source)
     (tmp_path / "go").touch()
     wait_until((tmp_path / "done").exists)

@@ -56,19 +56,19 @@ WITH_LINES = [
 
 
 def test_a_rust_program_that_forgets_a_buffer(tmp_path):
-    traced = trace(tmp_path, BUILT / "cudarc-leak")
+    traced = trace(tmp_path, BUILT / "examples/cudarc-leak")
     (found,) = traced.faults
     assert (found["kind"], found["bytes"], found["bytes_per_iteration"]) == (
         "native-leak",
         200 * MIB,
         4 * MIB,
     )
-    line = line_of(EXAMPLES / "cudarc_leak/src/main.rs", "alloc_zeros")
-    assert found["site"]["file"].endswith("cudarc_leak/src/main.rs")
+    line = line_of(EXAMPLES / "cudarc_leak/main.rs", "alloc_zeros")
+    assert found["site"]["file"].endswith("cudarc_leak/main.rs")
     assert (found["site"]["line"], found["site"]["function"]) == (line, "cudarc_leak::turn")
     assert len(traced.marks("loop")) == 50
     assert dict(svg_texts(traced.folder / "exit-1.svg")[2])["all"] == 200 * MIB
-    assert trace(tmp_path, BUILT / "cudarc-leak", "--fixed").report["verdict"] == "no leak, no waste"
+    assert trace(tmp_path, BUILT / "examples/cudarc-leak", "--fixed").report["verdict"] == "no leak, no waste"
 
 
 def test_a_library_called_from_python_has_inlined_and_demangled_frames(tmp_path):

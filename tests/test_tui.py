@@ -137,7 +137,7 @@ def test_sigterm_gives_the_terminal_back_and_ends_the_job(terminal, tmp_path, pr
 
 @needs_privilege
 def test_attach_shows_the_leak_and_leaves_the_job_running(terminal, tmp_path):
-    with job(tmp_path, "sh", "-c", f"echo; exec {BUILT / 'cudarc-leak'} 4000 20") as process:
+    with job(tmp_path, "sh", "-c", f"echo; exec {BUILT / 'examples/cudarc-leak'} 4000 20") as process:
         terminal.start(GPULEAK, "attach", "--tui", "-o", "run", process.pid)
         terminal.shows("● live", "native-leak (leak): 4.0 MiB per iteration", "main.rs:12")
         terminal.press("q")

@@ -136,7 +136,12 @@ impl Timelines {
 
     pub fn points(&self, device: Device) -> Vec<Point> {
         let Some(line) = self.devices.get(usize::from(device)) else { return Vec::new() };
-        let (mut last, levels) = ([0; 3], |[live, reserved, used]: [u64; 3]| Levels { live, reserved, used });
+        // A reading comes late, and what is reserved is used.
+        let (mut last, levels) = ([0; 3], |[live, reserved, used]: [u64; 3]| Levels {
+            live,
+            reserved,
+            used: if used > 0 { used.max(reserved) } else { 0 },
+        });
         let point = |(index, bucket): (u64, &Bucket)| {
             let highest = [LIVE, RESERVED, USED]
                 .map(|level| bucket.levels[level].map_or(0, |span| span.0).max(last[level]));

@@ -24,8 +24,12 @@ pub enum ContextCall {
     ResetPrimary,
 }
 
-const CONTEXT_CALLS: [(&str, ContextCall); 12] = [
+const CONTEXT_CALLS: [(&str, ContextCall); 16] = [
     ("cuCtxSetCurrent", ContextCall::Set),
+    ("cuCtxPushCurrent", ContextCall::Push),
+    ("cuCtxPopCurrent", ContextCall::Pop),
+    ("cuCtxCreate", ContextCall::Create(2)),
+    ("cuCtxDestroy", ContextCall::Destroy),
     ("cuCtxPushCurrent_v2", ContextCall::Push),
     ("cuCtxPopCurrent_v2", ContextCall::Pop),
     ("cuCtxCreate_v2", ContextCall::Create(2)),

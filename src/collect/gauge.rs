@@ -19,14 +19,15 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// The pause is at least this many times as long as the last reading took.
 const PAUSE_PER_READING: u32 = 4;
 
+/// With their UUIDs, which `CUDA_VISIBLE_DEVICES` does not change.
+pub type Cards = Vec<(Device, Option<String>)>;
 type Readings = Vec<(Device, Result<u64, String>)>;
 type Answer = (Readings, Vec<DeviceInfo>, Duration);
 
 struct Question {
     pid: u32,
     driver_path: Option<String>,
-    /// With their UUIDs, which `CUDA_VISIBLE_DEVICES` does not change.
-    devices: Vec<(Device, Option<String>)>,
+    devices: Cards,
     answer: Sender<Answer>,
 }
 

@@ -17,6 +17,7 @@ use super::Outcome;
 use super::bulletins::{Beat, Newsroom};
 use super::driver::DriverBook;
 use super::frames::StackNames;
+use super::gauge::Cards;
 use super::journal::Journal;
 use crate::launch::folder::RunFolder;
 use crate::symbols::{Library, Symbol};
@@ -116,7 +117,7 @@ impl Recorder {
     }
 
     /// The driver's path, and each device in use with its UUID. After an attach, NVML has to find those.
-    pub fn devices_to_measure(&self) -> Option<(Option<String>, Vec<(Device, Option<String>)>)> {
+    pub fn devices_to_measure(&self) -> Option<(Option<String>, Cards)> {
         let Journal { process, ledger, .. } = &self.journal;
         let mut devices: Vec<_> = ledger.devices().map(|(device, _)| device).collect();
         if devices.is_empty() && process.devices.len() == 1 {

@@ -20,6 +20,8 @@ const QUIET: &str = "#666";
 /// Closer marks get a tick and no name.
 const ROOM_PER_NAME: f64 = 48.0;
 
+type Pick = fn(Levels) -> u64;
+
 pub fn end_us(points: &[Point]) -> u64 {
     match points {
         [.., before, last] => last.time_us.saturating_add(last.time_us - before.time_us),
@@ -29,8 +31,8 @@ pub fn end_us(points: &[Point]) -> u64 {
 
 pub fn svg(case: Case, device: Device) -> String {
     let (process, points) = (case.process, case.survey.timelines.points(device));
-    let highest = |pick: fn(Levels) -> u64| points.iter().map(|point| pick(point.highest)).max().unwrap_or(0);
-    let series: [(&str, fn(Levels) -> u64, &str); 3] = [
+    let highest = |pick: Pick| points.iter().map(|point| pick(point.highest)).max().unwrap_or(0);
+    let series: [(&str, Pick, &str); 3] = [
         ("reserved", |levels| levels.reserved, RESERVED),
         ("live", |levels| levels.live, LIVE),
         ("used", |levels| levels.used, USED),

@@ -94,8 +94,8 @@ impl Walker {
         let start = stack_pointer as usize;
         // On a stack of the program's own making, such as a fiber's, the bounds are unknown.
         let readable = if self.stack.contains(&start) { start..self.stack.end - 7 } else { 0..0 };
-        // SAFETY: the thread's stack is mapped from its pointer up.
         let read = |address: usize| {
+            // SAFETY: the thread's stack is mapped from its pointer up.
             readable.contains(&address).then(|| unsafe { (address as *const usize).read_unaligned() })
         };
         // An earlier walk still holds if each of its return addresses is where it was.

@@ -145,7 +145,20 @@ impl Survey {
             .flat_map(|sighting| sighting.holdings(device, stacks, |seen| is_live(&seen.block)))
             .collect();
         holdings.sort_by_key(|holding| holding.bytes);
-        holdings.into_iter().filter_map(|holding| Some((holding.site, holding.keeper()?))).collect()
+        let mut largest: FxHashMap<_, (String, u64, bool)> = FxHashMap::default();
+        for (holding, keeper) in
+            holdings.iter().rev().filter_map(|holding| Some((holding, holding.keeper()?)))
+        {
+            let (first, bytes, has_rival) =
+                largest.entry(holding.site).or_insert((keeper.clone(), holding.bytes, false));
+            *has_rival |= *first != keeper && holding.bytes > *bytes / 10;
+        }
+        largest
+            .into_iter()
+            .map(|(site, (keeper, _, has_rival))| {
+                (site, if has_rival { keeper + ", and others" } else { keeper })
+            })
+            .collect()
     }
 
     /// The exit, for a block that lived until then.

@@ -10,8 +10,9 @@ use crate::theme::{CHOSEN, QUIET};
 
 impl App {
     pub(super) fn draw_processes(&self, canvas: &mut Canvas, area: Rect) {
+        let widest = self.run.targets.iter().map(|target| target.process.len() + 2).max().unwrap_or(0).max(9);
         let columns = |process: &str, device: &str, live: &str, peak: &str, status: &str| {
-            format!("{}{}{live:>10}{peak:>11}  {status}", fitted(process, 21), fitted(device, 18))
+            format!("{}{}{live:>10}{peak:>11}  {status}", fitted(process, widest), fitted(device, 18))
         };
         canvas.line(
             area,
