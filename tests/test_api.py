@@ -151,7 +151,7 @@ def test_the_cell_magic_in_a_real_kernel(tmp_path):
         client.start_channels()
         client.wait_for_ready(TIMEOUT)
         cell("%load_ext gpuleak\nimport torch, gpuleak\ndef make():\n    return torch.empty(1 << 20).cuda()")
-        page = cell("%%gpuleak\nkept = []\nfor _ in range(9):\n    kept.append(make())  # <b>")
+        page = cell("%%gpuleak\nkept = []\nfor turn in range(9):\n    kept.append(make())  # <b>")
         assert "growth (leak)" in page and "Cell In[1]:4 in make" in page and "held by kept[*]" in page
         picture = base64.b64decode(re.search(r"base64,([^\"]+)", page)[1]).decode()
         assert "Cell In[2]:4" in picture and "36.0 MiB" in picture

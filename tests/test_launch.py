@@ -25,7 +25,7 @@ def test_input_output_and_status_pass_through(tmp_path):
     data = bytes(range(256)) * 1000
     traced = trace(tmp_path, "sh", "-c", "cat; echo problem >&2; exit 7", status=7, input=data, text=False)
     assert traced.result.stdout == data
-    verdict = b"gpuleak: as far as gpuleak saw, the job never used the GPU; nothing was written\n"
+    verdict = b"gpuleak: as far as gpuleak saw, the job never used the GPU, so there is no trace\n"
     assert traced.result.stderr == b"problem\n" + verdict
     assert not list(tmp_path.iterdir())
 

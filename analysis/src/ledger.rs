@@ -56,6 +56,7 @@ impl Blocks {
 impl From<Vec<Block>> for Blocks {
     fn from(list: Vec<Block>) -> Self {
         let mut blocks = Self::default();
+        blocks.by_address.reserve(list.len());
         list.into_iter().for_each(|block| blocks.insert(block));
         blocks
     }
@@ -98,6 +99,7 @@ impl DeviceLedger {
             .fold(in_pools.max(self.bytes_of(Memory::PoolReserve)), u64::saturating_add)
     }
 
+    #[inline]
     fn set_live(&mut self, live: u64, position: Position) {
         self.totals.live = live;
         if live > self.totals.peak_live {
@@ -178,6 +180,7 @@ impl Ledger {
         self.position
     }
 
+    #[inline]
     pub fn time_us(&self) -> u64 {
         self.time_us
     }

@@ -35,7 +35,16 @@ pub enum Hold<'a> {
 }
 
 impl Sighting {
-    pub(crate) fn new(mut scan: Scan, ledger: &Ledger) -> Self {
+    pub(crate) fn new(scan: Scan, ledger: &Ledger) -> Self {
+        Self::unsorted(scan, ledger).sorted()
+    }
+
+    pub(crate) fn sorted(mut self) -> Self {
+        self.blocks.sort_unstable_by_key(|seen| seen.block.born);
+        self
+    }
+
+    fn unsorted(mut scan: Scan, ledger: &Ledger) -> Self {
         let mut holders = FxHashMap::default();
         for (index, holder) in scan.holders.iter_mut().enumerate() {
             holders.extend(std::mem::take(&mut holder.addresses).into_iter().map(|address| (address, index)));
@@ -48,15 +57,13 @@ impl Sighting {
             holder: holders.get(&block.address).copied(),
             is_workspace: false,
         };
-        let mut blocks: Vec<_> = live.map(seen).collect();
-        blocks.sort_unstable_by_key(|seen| seen.block.born);
-        Self { position: ledger.position(), scan, blocks }
+        Self { position: ledger.position(), blocks: live.map(seen).collect(), scan }
     }
 
-    /// For a moment that had no scan: blocks that `earlier` saw keep their holders.
+    /// For a moment that had no scan: blocks that `earlier` saw keep their holders. It is not sorted yet.
     pub(crate) fn inherited(earlier: Option<&Self>, ledger: &Ledger) -> Self {
         let holders = earlier.map_or(Vec::new(), |earlier| earlier.scan.holders.clone());
-        let mut sighting = Self::new(Scan { holders, ..Scan::default() }, ledger);
+        let mut sighting = Self::unsorted(Scan { holders, ..Scan::default() }, ledger);
         for seen in &mut sighting.blocks {
             seen.holder = earlier.and_then(|earlier| earlier.find(seen.block.born)?.holder);
         }

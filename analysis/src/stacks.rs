@@ -83,6 +83,7 @@ impl Stacks {
         self.node(stack).is_none_or(|node| node.depth < DEEPEST)
     }
 
+    #[inline]
     fn node(&self, stack: StackId) -> Option<&Node> {
         if stack == NO_STACK { None } else { self.nodes.get(stack as usize - 1) }
     }

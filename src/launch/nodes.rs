@@ -90,12 +90,13 @@ impl Seat {
     pub fn take(folder: &Path, job: &JobName) -> io::Result<Self> {
         let (path, content) = (job.seat_in(folder), format!("{} {}", host(), std::process::id()));
         let file = File::create_new(&path)?;
-        let beat = move || file.write_all_at(content.as_bytes(), 0).and_then(|()| file.sync_data());
-        beat().inspect_err(|_| _ = fs::remove_file(&path))?;
+        let beat = move |file: &File| file.write_all_at(content.as_bytes(), 0);
+        beat(&file).inspect_err(|_| _ = fs::remove_file(&path))?;
         thread::spawn(move || {
             loop {
+                let _ = file.sync_data();
                 thread::sleep(HEARTBEAT);
-                let _ = beat();
+                let _ = beat(&file);
             }
         });
         Ok(Self { path, is_lasting: job.task.is_some() })

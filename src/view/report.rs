@@ -1,5 +1,6 @@
 //! What a report holds. Its fields are the JSON format: add freely, rename none.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -247,11 +248,18 @@ impl<'a> DeviceReport<'a> {
         let (info, totals) = (trace.process.devices.get(&device), trace.last.totals(device));
         let (seen, case) = (trace.process.sees(Layer::Live), trace.case()?);
         let failure = Failure::all(&case).into_iter().find(|failure| failure.device == device);
-        let holdings = |moment| seen.then(|| Holdings::of(trace, device, moment, Shown::Live)).transpose();
-        let (last, sees_driver) = (Moment::last_of(trace), trace.process.sees(Layer::Driver));
-        let from_driver =
-            |shown| sees_driver.then(|| Holdings::of(trace, device, last.clone(), shown)).transpose();
-        let ledger = trace.ledger_at(last.find(trace, device)?.position)?;
+        let (sees_driver, end) =
+            (trace.process.sees(Layer::Driver), Moment::last_of(trace).find(trace, device)?);
+        let ledger = &if end.position == trace.last.position() {
+            Cow::Borrowed(&trace.last)
+        } else {
+            Cow::Owned(trace.ledger_at(end.position)?)
+        };
+        let at_end = |shown| {
+            Holdings::of(trace, Scene::in_ledger(&trace.process, ledger, device, end.clone(), None, shown))
+        };
+        let peak =
+            seen.then(|| Scene::in_trace(trace, device, Moment::Peak, None, Shown::Live)).transpose()?;
         let allocations = ledger.device(device).into_iter().flat_map(DeviceLedger::driver_allocations);
         let by_kind = |ledger: &DeviceLedger| {
             Memory::ALL.into_iter().map(|memory| (memory, ledger.bytes_of(memory))).collect()
@@ -262,24 +270,21 @@ impl<'a> DeviceReport<'a> {
             total_bytes: info.map(|info| info.total_bytes),
             allocations: seen.then_some(totals.allocations),
             frees: seen.then_some(totals.frees),
-            peak: holdings(Moment::Peak)?,
-            last: holdings(Moment::last_of(trace))?,
-            other: from_driver(Shown::Other)?,
-            pinned: from_driver(Shown::Pinned)?,
+            peak: peak.map(|scene| Holdings::of(trace, scene)),
+            last: seen.then(|| at_end(Shown::Live)),
+            other: sees_driver.then(|| at_end(Shown::Other)),
+            pinned: sees_driver.then(|| at_end(Shown::Pinned)),
             imported: sees_driver
                 .then(|| allocations.filter(|block| block.memory == Memory::Imported).count()),
             driver_bytes: ledger.device(device).filter(|_| trace.process.has_driver_totals()).map(by_kind),
             memory: trace.process.sums.get(&device).copied().unwrap_or(MarkBook::sum(
                 &trace.process,
-                &ledger,
+                ledger,
                 device,
                 None,
             )),
             survivors: seen.then(|| {
-                HoldingReport::list(
-                    case.process,
-                    case.survey.survivors(&ledger, device, &case.process.stacks),
-                )
+                HoldingReport::list(case.process, case.survey.survivors(ledger, device, &case.process.stacks))
             }),
             holders: ScanReport::of(&case, device),
             out_of_memory: failure.map(|failure| FailureReport::of(&trace.process, failure)),
@@ -306,15 +311,14 @@ impl<'a> ScanReport<'a> {
 }
 
 impl<'a> Holdings<'a> {
-    fn of(trace: &'a Trace, device: Device, moment: Moment, shown: Shown) -> Result<Self> {
-        let (Scene { at, usage, .. }, stacks) =
-            (Scene::in_trace(trace, device, moment, None, shown)?, &trace.process.stacks);
+    fn of(trace: &'a Trace, Scene { at, usage, .. }: Scene) -> Self {
+        let stacks = &trace.process.stacks;
         let sites = usage.sites(stacks).into_iter().take(MOST_SITES).map(|found| SiteReport {
             site: found.site.map(|site| stacks.frame(site).into()),
             bytes: found.bytes,
             blocks: found.blocks,
         });
-        Ok(Self { at, live_bytes: usage.bytes(), sites: sites.collect() })
+        Self { at, live_bytes: usage.bytes(), sites: sites.collect() }
     }
 }
 

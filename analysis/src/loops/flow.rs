@@ -43,6 +43,7 @@ pub struct Parts {
 }
 
 impl Part {
+    #[inline]
     fn include(&mut self, other: &Self) {
         if other.allocations > 0 {
             self.first = if self.allocations == 0 { other.first } else { self.first.min(other.first) };

@@ -114,6 +114,7 @@ impl Loops {
         loops
     }
 
+    #[inline]
     pub fn unit_of(&self, stack: StackId) -> Option<Unit> {
         self.own_units.get(stack as usize).copied().flatten()
     }

@@ -271,7 +271,7 @@ impl<'a> Pass<'a> {
             self.survey.timelines.mark(mark, false);
             if let Some(request) = mark.request {
                 let sighting = Sighting::inherited(self.survey.sightings.last(), &self.ledger);
-                self.survey.at_failure.insert(request.device, sighting);
+                self.survey.at_failure.insert(request.device, sighting.sorted());
             }
             if mark.kind == MarkKind::Exit {
                 self.has_exited = true;

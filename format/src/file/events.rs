@@ -3,7 +3,7 @@
 //! Training repeats the same changes step after step, which zstd stores once. Times never repeat, so
 //! they have a column of their own, where they cannot break those runs.
 
-use super::varint::{put, put_step, take, take_step};
+use super::varint::{put, put_step, take, take_small, take_step};
 use crate::{Change, Event, Memory};
 
 const ALLOC: u64 = 0;
@@ -73,7 +73,7 @@ pub fn decode(mut content: &[u8], count: u64, visit: &mut dyn FnMut(&[Event])) -
     let (bytes, previous, mut time_us) = (&mut changes, &mut 0, 0u64);
     let mut batch = Vec::with_capacity(BATCH);
     for left in (0..count).rev() {
-        let head = take(bytes)?;
+        let head = take_small(bytes)?;
         let change = match head & ((1 << KIND_BITS) - 1) {
             kind @ (ALLOC | DRIVER_ALLOC | OTHER_DRIVER_ALLOC..) => {
                 let (address, size) = (take_step(bytes, previous)?, take(bytes)?);
@@ -95,7 +95,7 @@ pub fn decode(mut content: &[u8], count: u64, visit: &mut dyn FnMut(&[Event])) -
             },
             _ => return None,
         };
-        time_us = time_us.wrapping_add(take(&mut times)?);
+        time_us = time_us.wrapping_add(take_small(&mut times)?);
         batch.push(Event { time_us, device: (head >> KIND_BITS).try_into().ok()?, change });
         if batch.len() == BATCH || left == 0 {
             visit(&batch);

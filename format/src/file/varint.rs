@@ -9,21 +9,34 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
-#[inline]
+#[inline(always)]
 pub fn take(bytes: &mut &[u8]) -> Option<u64> {
-    if let [byte @ ..0x80, rest @ ..] = *bytes {
-        *bytes = rest;
-        return Some((*byte).into());
-    }
-    let mut value = 0;
-    for (index, &byte) in bytes.iter().enumerate().take(10) {
-        value |= u64::from(byte & 0x7f) << (7 * index);
-        if byte < 0x80 {
-            *bytes = &bytes[index + 1..];
-            return Some(value);
-        }
-    }
-    None
+    // Lengths vary too much to be predicted, so up to eight bytes are taken without a branch.
+    let word = bytes.first_chunk().map(|chunk| u64::from_le_bytes(*chunk));
+    let Some((word, ends @ 1..)) = word.map(|word| (word, !word & 0x8080_8080_8080_8080)) else {
+        let (value, length) = take_slowly(bytes)?;
+        *bytes = &bytes[length..];
+        return Some(value);
+    };
+    *bytes = &bytes[ends.trailing_zeros() as usize / 8 + 1..];
+    let sevens = word & (ends ^ (ends - 1)) & 0x7f7f_7f7f_7f7f_7f7f;
+    let fourteens = sevens & 0x007f_007f_007f_007f | (sevens & 0x7f00_7f00_7f00_7f00) >> 1;
+    let halves = fourteens & 0x0000_3fff_0000_3fff | (fourteens & 0x3fff_0000_3fff_0000) >> 2;
+    Some(halves & 0x0fff_ffff | halves >> 32 << 28)
+}
+
+/// For what is nearly always one byte.
+#[inline(always)]
+pub fn take_small(bytes: &mut &[u8]) -> Option<u64> {
+    let [byte @ ..0x80, rest @ ..] = *bytes else { return take(bytes) };
+    *bytes = rest;
+    Some((*byte).into())
+}
+
+#[cold]
+fn take_slowly(bytes: &[u8]) -> Option<(u64, usize)> {
+    let length = bytes.iter().take(10).position(|byte| *byte < 0x80)? + 1;
+    Some((bytes[..length].iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)), length))
 }
 
 /// Writes `value` as its zigzag-coded difference from `previous`, which it then replaces.
@@ -34,7 +47,7 @@ pub fn put_step(out: &mut Vec<u8>, previous: &mut u64, value: u64) {
     *previous = value;
 }
 
-#[inline]
+#[inline(always)]
 pub fn take_step(bytes: &mut &[u8], previous: &mut u64) -> Option<u64> {
     let zigzag = take(bytes)?;
     *previous = previous.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());

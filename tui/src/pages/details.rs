@@ -55,7 +55,7 @@ pub fn of_site(site: &Site, more: &[(&str, &str)], width: usize, is_unfolded: bo
     let mut add = |text: &str, style| {
         lines.extend(field(
             std::mem::take(&mut label),
-            fitted(text, width.saturating_sub(MARGIN)).trim_end(),
+            fitted(text, width.saturating_sub(MARGIN + 1)).trim_end(),
             style,
             width,
         ))
