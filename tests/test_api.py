@@ -58,10 +58,15 @@ def test_track_and_why_in_a_process_that_has_used_the_gpu(tmp_path):
     ]
     assert said["survivors"] == said["allocated"] and said["clean"] == ["no leak, no waste", []]
     assert said["nested"] == [["inner"], ["after"]] and said["idle"] == "the block did not use the GPU"
-    assert "only after" in said["early"] and said["raised"] == ["held"] and "earlier run" in said["reused"]
+    assert (
+        "only after" in said["early"]
+        and said["raised"] == ["held"]
+        and "earlier run" in said["reused"]
+        and "was lost" in said["lost"]
+    )
     assert sorted(said["why"]) == ["cache['rows']", "history[*]"]
     assert said["why saved"] == ["loss.grad_fn → saved tensors"]
-    assert said["left"] == {"children": 0, "files": 0, "folders": []} and said["rings_mib"] < 4
+    assert said["left"] == {"children": 0, "files": 0, "folders": []} and said["full_rings"] <= 1
     assert (tmp_path / "kept").is_dir()
 
 
@@ -85,6 +90,28 @@ def test_the_plugin_fails_a_leak_with_its_site_and_holder(tmp_path):
             torch.nn.forgotten = torch.empty(128, device="cuda")
         def test_without_the_gpu():
             pass
+        def test_capsule():
+            CACHE.append(torch.utils.dlpack.to_dlpack(torch.empty(3 << 20, device="cuda")))
+        @pytest.fixture(scope="module")
+        def shared():
+            return torch.nn.Linear(512, 512).cuda()
+        def test_lazy_fixture(request):
+            request.getfixturevalue("shared")
+        def test_converted(shared):
+            shared.half().float()
+        def test_new_optimizer(shared):
+            shared(torch.ones(512, device="cuda")).sum().backward()
+            CACHE.append(torch.optim.AdamW(shared.parameters()))
+            CACHE[-1].step()
+        def test_collected():
+            torch.stack([torch.ones(1 << 20, device="cuda") * step for step in range(20)])
+        @pytest.fixture
+        def mocks(monkeypatch):
+            monkeypatch.setattr("subprocess.Popen", None)
+            monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
+        class TestClass:
+            def test_instance(self, mocks):
+                self.tensor = torch.ones(9, device="cuda")
     """
     command = [
         "-m",
@@ -96,12 +123,18 @@ def test_the_plugin_fails_a_leak_with_its_site_and_holder(tmp_path):
         script(tmp_path, source, "test_it.py"),
     ]
     output = python(tmp_path, *command, status=1)
-    assert "1 failed, 3 passed" in output and "FAILED test_it.py::test_marked" in output
+    assert "1 failed, 9 passed" in output and "FAILED test_it.py::test_marked" in output
     assert re.search(
         r"4.0 MiB on cuda:0\n.*test_it.py:14 in test_marked\n.*\n *held by test_it.CACHE\[\*\]", output
     )
     output = python(tmp_path, *command, "--gpuleak", status=1)
-    assert "2 failed, 2 passed" in output and "held by torch.nn.forgotten" in output
+    assert re.findall(r"FAILED test_it.py::test_(\w+)", output) == [
+        "marked",
+        "unmarked",
+        "capsule",
+        "new_optimizer",
+    ]
+    assert "held by torch.nn.forgotten" in output
 
 
 def test_the_fabric_regression_check(tmp_path):
@@ -159,6 +192,7 @@ def test_the_cell_magic_in_a_real_kernel(tmp_path):
         assert re.search(r"held by Out\[3\].*\(also _\)", page) and "%reset -f out" in page
         page = cell("%%gpuleak\ndef fail():\n    batch = make()  # <b>\n    1 / 0\nfail()", status="error")
         assert re.search(r"held by sys.last_.*fail\(\) local batch", page)
+        assert "still live" not in cell("%%gpuleak\nmake();")
         assert "Out[3]" in cell("gpuleak.why(Out[3].item)")
     finally:
         client.stop_channels()

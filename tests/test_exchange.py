@@ -13,7 +13,7 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 KEEP = SAMPLES / "fabric-loop-keep.gpuleak"
 SHARED = ROOT.parent / "shared/snapshots"
 RECORDS = """
-    import json, torch
+    import collections, json, torch
     model = torch.nn.Linear(512, 512).cuda()
     optimizer, history, facts = torch.optim.AdamW(model.parameters()), [], {}
     def train(name, keeps):
@@ -27,6 +27,8 @@ RECORDS = """
     torch.cuda.memory._record_memory_history(stacks="python", max_entries=600)
     train("good", 0)
     train("bad", 1)
+    history = collections.deque(maxlen=100)
+    [train("ring", 1) for _ in range(8)]
     print(json.dumps(facts))
 """
 
@@ -54,6 +56,7 @@ def test_snapshots_open_wherever_a_trace_does(recorded, tmp_path):
     (finding,) = report_of(tmp_path / "bad.gz")["findings"]
     assert (finding["severity"], finding["site"]["line"], finding["bytes_per_iteration"]) == ("leak", 7, MIB)
     assert not report_of(folder / "good")["findings"]
+    assert all(finding["severity"] == "info" for finding in report_of(folder / "ring")["findings"])
     assert re.search(
         r"\+20.0 MiB.*job.py:7", gpuleak("diff", folder / "good", folder / "bad", check=True).stdout
     )

@@ -7,7 +7,7 @@ from harness import MIB, gpuleak, svg_texts, trace_source
 LONG = """
     import json, random, torch
     weight = torch.nn.Parameter(torch.ones(256, device="cuda"))
-    optimizer, history, readings = torch.optim.SGD([weight]), [], []
+    optimizer, history, readings, epoch = torch.optim.SGD([weight]), [], [], []
     def work():
         return len([torch.empty(random.randrange(1, 9000), device="cuda") for _ in range(400)])
     for step in range(1500):
@@ -16,6 +16,7 @@ LONG = """
         if step == 700:
             torch.empty(64 << 20, device="cuda")
             old = torch.empty(777 * 128, device="cuda")
+        epoch = [*epoch[: step % 520], torch.empty(1024, device="cuda")]
         optimizer.step()
         readings.append(torch.cuda.memory_allocated())
     print(json.dumps([readings, torch.cuda.max_memory_allocated(), len(old)]))
@@ -38,6 +39,7 @@ def test_a_thinned_trace_keeps_marks_peaks_origins_and_findings(tmp_path):
         2: 1024,
         8: 1500 * 8192,
         11: 777 * 512,
+        12: 460 * 4096,
     }
     ((finding),) = traced.faults
     assert (finding["site"]["line"], finding["holder"], finding["bytes"]) == (8, "history[*]", 1500 * 8192)

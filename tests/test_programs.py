@@ -10,9 +10,13 @@ PROGRAMS = ROOT / "tests/programs"
 
 
 def programs(folder):
-    return pytest.mark.parametrize(
-        "program", sorted((PROGRAMS / folder).glob("*.py")), ids=lambda path: path.stem
-    )
+    """make test runs every third, and make test-full the others."""
+    paths = enumerate(sorted((PROGRAMS / folder).glob("*.py")))
+    cases = [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.full] if index % 3 else [])
+        for index, path in paths
+    ]
+    return pytest.mark.parametrize("program", cases)
 
 
 def headers(program):

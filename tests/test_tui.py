@@ -183,3 +183,10 @@ def test_without_a_terminal_there_is_one_line_and_no_job(tmp_path, command):
     result = gpuleak(*command, cwd=tmp_path)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert "needs a terminal" in result.stderr and not list(tmp_path.iterdir())
+
+
+def test_piped_input_reaches_the_job(terminal):
+    terminal.start("sh", "-c", f"echo piped | {GPULEAK} trace --tui -- tr a-z A-Z")
+    terminal.shows("PIPED", "The job has ended")
+    terminal.press("q")
+    terminal.shows("status=0")

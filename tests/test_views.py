@@ -26,6 +26,16 @@ def test_a_trace_of_format_version_1_opens_whole():
     )
 
 
+def test_a_thinned_trace_of_format_version_1_opens_whole():
+    """Its job kept 8 KiB in each of 200 turns, and had 1 GiB for a moment in turn 90."""
+    report = report_of(ROOT / "tests/formats/version-1-thinned.gpuleak")
+    (process,), (finding,) = report["processes"], report["findings"]
+    marks = [(mark["name"], mark["devices"][0]["live_bytes"]) for mark in process["marks"] if "name" in mark]
+    assert marks == [(f"turn {turn}", (turn + 1) * 8192) for turn in range(200)]
+    assert process["devices"][0]["peak"]["live_bytes"] == (1 << 30) + 91 * 8192
+    assert (finding["bytes"], finding["bytes_per_iteration"]) == (200 * 8192, 8192)
+
+
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.gpuleak")), ids=lambda path: path.stem)
 def test_every_view_of_a_sample_says_that_it_is_simulated(tmp_path, sample):
     assert "(simulated)" in gpuleak("report", sample, check=True).stdout

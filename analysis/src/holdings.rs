@@ -15,6 +15,8 @@ const SAVED: &str = "likely saved for the running backward";
 #[derive(Clone, Debug)]
 pub struct Holding {
     pub site: Option<FrameId>,
+    /// Of one of its blocks.
+    pub innermost: Option<FrameId>,
     /// `None` if the scan could not tell.
     pub holder: Option<String>,
     pub tensor: Option<String>,
@@ -52,7 +54,18 @@ impl Sighting {
                     .then_some(NO_PATH)
                     .or(is_saved.then_some(SAVED))
                     .map(Into::into);
-                (Holding { site, holder, tensor: None, role, bytes: 0, blocks: 0 }, Vec::new())
+                (
+                    Holding {
+                        site,
+                        innermost: stacks.frame_ids(seen.block.stack).next(),
+                        holder,
+                        tensor: None,
+                        role,
+                        bytes: 0,
+                        blocks: 0,
+                    },
+                    Vec::new(),
+                )
             });
             (row.bytes, row.blocks) = (row.bytes.saturating_add(seen.block.size), row.blocks + 1);
             holders.extend(holder);

@@ -3,6 +3,7 @@
 use gpuleak_format::{Memory, Position};
 
 const FEWEST_RISES: u64 = 3;
+const MOST_TEMPORARIES: u64 = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Level {
@@ -23,6 +24,8 @@ pub struct Climb {
     steepest: u64,
     /// By how much it grew in turns that were thinned out.
     unseen: u64,
+    /// The blocks of the first swell, if the turns before it were thinned out. Then that is no warm-up.
+    pub inherited: Option<u64>,
     pub began: Position,
 }
 
@@ -41,6 +44,10 @@ pub struct Trend {
     recent_bytes: u64,
     /// It has changed across thinned turns since the last sample.
     leapt: bool,
+    /// The start of the last leap that changed it, and its blocks there.
+    before_leap: (Position, u64),
+    /// Most of its blocks went in turns that were thinned out, from a height that nobody knows.
+    pub was_emptied_unseen: bool,
 }
 
 impl Trend {
@@ -65,14 +72,19 @@ impl Trend {
             Level { blocks: self.now.blocks.saturating_sub(1), bytes: self.now.bytes.saturating_sub(size) };
     }
 
-    /// A block came or went in turns that were thinned out.
-    pub fn leap(&mut self, size: u64, is_new: bool) {
+    /// A block came or went in turns that were thinned out. Those that went come first.
+    pub fn leap(&mut self, from: Position, size: u64, is_new: bool) {
+        if self.before_leap.0 != from {
+            self.before_leap = (from, self.now.blocks);
+        }
         if is_new {
             self.allocate(self.last_address, size)
         } else {
             self.free(size)
         }
         self.leapt = true;
+        self.was_emptied_unseen |=
+            self.before_leap.1 > MOST_TEMPORARIES && self.now.blocks * 2 < self.before_leap.1;
     }
 
     #[inline]
@@ -87,7 +99,7 @@ impl Trend {
         if now.bytes > climb.top.bytes {
             climb.last = (self.turn + 1, now.bytes);
             if climb.swells == 0 {
-                climb.first = climb.last;
+                (climb.first, climb.inherited) = (climb.last, has_leapt.then_some(now.blocks));
             } else if has_leapt {
                 // This turn counts as one of the usual kind.
                 let usual = (climb.top.bytes - climb.first.1).saturating_sub(climb.unseen)
@@ -133,7 +145,8 @@ impl Trend {
 
     /// Without what the first turn left beyond any other's share, such as a workspace made on the same line.
     pub fn grown_bytes(&self) -> u64 {
-        self.most_bytes() - self.climb.first.1.saturating_sub(self.climb.steepest)
+        let Climb { first, steepest, inherited, .. } = self.climb;
+        self.most_bytes() - if inherited.is_some() { 0 } else { first.1.saturating_sub(steepest) }
     }
 
     pub fn turns(&self) -> u64 {

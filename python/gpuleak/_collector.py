@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import json
-import subprocess
 import sys
 import tempfile
 from importlib.machinery import FileFinder, SourceFileLoader
 from pathlib import Path
+from subprocess import PIPE, Popen
 from types import CodeType
 from typing import Any
 
@@ -27,12 +27,9 @@ class Loader(SourceFileLoader):
 
 class Collector:
     def __init__(self, folder: Path) -> None:
-        pipe = subprocess.PIPE
         with tempfile.TemporaryFile() as errors:
             command = [executable(), "collect", str(folder)]
-            self.process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=errors, start_new_session=True
-            )
+            self.process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=errors, start_new_session=True)
             assert self.process.stdout
             if not (line := self.process.stdout.readline()):
                 self.process.communicate()
@@ -59,8 +56,10 @@ class Collector:
         except (ImportError, OSError) as error:
             raise Error(f"gpuleak's agent could not be loaded: {error}") from error
 
-    def finish(self, raised: bool = False) -> None:
+    def finish(self, raised: bool = False) -> bool:
+        """Says whether it lasted."""
         self.process.communicate(b"raised\n" if raised else b"ended\n")
+        return self.process.returncode == 0
 
 
 def in_process() -> Any:

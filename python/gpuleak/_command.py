@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import shutil
-import subprocess
+
+# Bound now, as a test may put a mock in its place.
+from subprocess import PIPE, Popen
 
 
 class Error(RuntimeError):
@@ -30,7 +32,8 @@ def failure(errors: bytes) -> Error:
 
 
 def run(*arguments: str | os.PathLike[str], given: bytes = b"") -> str:
-    result = subprocess.run([executable(), *arguments], input=given, capture_output=True)
-    if result.returncode:
-        raise failure(result.stderr)
-    return result.stdout.decode()
+    process = Popen([executable(), *arguments], stdin=PIPE, stdout=PIPE, stderr=PIPE)
+    output, errors = process.communicate(given)
+    if process.returncode:
+        raise failure(errors)
+    return output.decode()

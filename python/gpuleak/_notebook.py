@@ -32,15 +32,19 @@ def register(shell: Any) -> None:
 def run_tracked(shell: Any, cell: str) -> None:
     # The comment keeps the lines' numbers as the user sees them.
     cell = cell if cell.startswith("%%") else "# %%gpuleak\n" + cell
+    if shell.should_run_async(cell, transformed_cell=shell.transform_cell(cell)):
+        raise UsageError("%%gpuleak cannot run a cell with await; put it in `with gpuleak.track() as run:`")
     number, cache = len(shell.history_manager.input_hist_raw) - 1, shell.compile.cache
     cache(shell.transform_cell(cell), number, raw_code=cell)
     # IPython has counted this cell already, and would give its body the next one's number.
     shell.compile.cache = lambda code, _, **options: cache(code, number, **options)
+    # It would look for the semicolon after the magic's call.
+    shell.displayhook.quiet = lambda: cell.rstrip().endswith(";")
     try:
         with track() as run:
             result = shell.run_cell(cell)
     finally:
-        del shell.compile.cache
+        del shell.compile.cache, shell.displayhook.quiet
     show(run)
     if error := result.error_before_exec or result.error_in_exec:
         # It has been shown, and still has to stop "Run all".

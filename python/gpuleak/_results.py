@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +13,7 @@ from typing import Any, Literal
 from . import _cells, _command
 
 NO_PATH = "no Python path"
+CUDNN_DROPOUT_STATE = "torch/nn/modules/rnn.py"
 
 
 def size(count: int) -> str:
@@ -77,14 +80,22 @@ class Survivor:
     site: Site | None
     holder: str | None
     role: Literal["weight", "buffer", "gradient", "optimizer_state", "workspace"] | None
-
-    @property
-    def is_warm_up(self) -> bool:
-        """It is a library's own, such as cuBLAS's workspace, or comes once for weights that were there."""
-        return self.holder == NO_PATH or self.role in ("workspace", "gradient", "optimizer_state")
+    is_warm_up: bool
 
     def __str__(self) -> str:
         return described(f"still live: {size(self.bytes)} on cuda:{self.device}", self.site, self.holder)
+
+
+def is_warm_up(row: dict[str, Any]) -> bool:
+    """It is a library's own, such as cuBLAS's workspace, or comes once for weights that were there."""
+    if row["role"] == "optimizer_state":
+        return "[*]" not in row["holder"].partition(".state")[0] or "cached_result" in row["holder"]
+    if row["role"] or row["holder"] != NO_PATH:
+        return row["role"] in ("workspace", "gradient")
+    pieces = re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", ""))
+    workspace = sum(int(kib) * int(count) for kib, count in pieces) << 10
+    is_workspace = workspace > 0 and row["bytes"] % workspace == 0
+    return is_workspace or row["bytes"] < 1 << 20 or row["made_in"] == CUDNN_DROPOUT_STATE
 
 
 def site_and_holder(row: dict[str, Any]) -> tuple[Site | None, str | None]:
@@ -101,6 +112,7 @@ class Results:
     survivors: tuple[Survivor, ...] = ()
     notices: tuple[str, ...] = ()
     simulated: bool = False
+    trains: bool = False
 
 
 def results_in(folder: Path) -> Results:
@@ -122,7 +134,7 @@ def results_in(folder: Path) -> Results:
     )
     processes = report["processes"]
     survivors = (
-        Survivor(device["device"], row["bytes"], *site_and_holder(row), row["role"])
+        Survivor(device["device"], row["bytes"], *site_and_holder(row), row["role"], is_warm_up(row))
         for device in processes[-1]["devices"]
         for row in device["survivors"] or []
     )
@@ -135,6 +147,7 @@ def results_in(folder: Path) -> Results:
         tuple(survivors),
         notices,
         any(process["simulated"] for process in processes),
+        any(mark["kind"] == "step" for process in processes for mark in process["marks"]),
     )
 
 
@@ -143,6 +156,8 @@ class Run:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        # By how much memory_allocated() has changed, on all devices together.
+        self.grown_bytes = 0
         self._found: Results | None = None
 
     def _end(self) -> None:
@@ -188,8 +203,12 @@ class Run:
             )
             return picture.read_text(encoding="utf-8")
 
+    @property
+    def _has_trace(self) -> bool:
+        return self._results != Results()
+
     def _traced(self) -> Path:
-        if self._results == Results():
+        if not self._has_trace:
             raise _command.Error(self.verdict)
         return self.folder
 

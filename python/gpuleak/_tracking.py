@@ -37,7 +37,7 @@ def tracking(output: str | os.PathLike[str] | None) -> Iterator[Run]:
     collector, agent, raised = Collector(run.folder), None, True
     try:
         agent = collector.load()
-        blocks = agent.live_blocks()
+        before, begun = agent.live_bytes(), agent.blocks_begun
         try:
             if not agent.begin(collector.socket):
                 raise Error("tracing could not be started in this process")
@@ -46,9 +46,13 @@ def tracking(output: str | os.PathLike[str] | None) -> Iterator[Run]:
             yield run
             raised = False
         finally:
-            agent.end(agent.live_blocks() != blocks)
+            run.grown_bytes = agent.live_bytes() - before
+            agent.end(run.grown_bytes != 0)
     finally:
-        collector.finish(raised)
+        has_lasted = collector.finish(raised)
         if agent:
             agent.connect()
         run._end()
+    has_inner_blocks = agent.blocks_begun > begun + 1
+    if not has_lasted or (run.grown_bytes and not run._has_trace and not has_inner_blocks):
+        raise Error("the trace was lost: gpuleak's collector was ended, or could not write to its folder")

@@ -25,6 +25,8 @@ def why(tensor: torch.Tensor) -> list[str]:
         raise TypeError(f"gpuleak.why takes a tensor, not {type(tensor).__name__}")
     if not tensor.is_cuda:
         raise ValueError(f"gpuleak.why takes a tensor on a GPU, and this one is on {tensor.device}")
+    if str(tensor.layout) != "torch.strided":
+        raise ValueError("gpuleak.why takes a dense tensor; give it the values() of a sparse one")
     address, length = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
     heading = (
         f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}, {size(length)} on {tensor.device}"

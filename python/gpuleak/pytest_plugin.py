@@ -15,6 +15,8 @@ from ._tracking import track
 
 TRACKING = pytest.StashKey[ExitStack]()
 RUN = pytest.StashKey[Run]()
+# The functions of fixtures that outlast a test, which a test may be the first to ask for.
+LASTING = pytest.StashKey[set[str]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,6 +27,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "no_gpu_leak: fail this test if it leaks or wastes GPU memory")
+    config.stash[LASTING] = set()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest) -> None:
+    if fixturedef.scope != "function":
+        request.config.stash[LASTING].add(getattr(fixturedef.func, "__name__", ""))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -38,9 +47,12 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
         with ExitStack() as item.stash[TRACKING]:
             reports = runtestprotocol(item, nextitem=nextitem, log=False)
             if RUN in item.stash:
+                # pytest keeps a test class's instance until the session ends, and makes a new one if asked.
+                if vars(item).pop("_instance", None) is not None:
+                    vars(item).pop("_obj", None)
                 gc.collect()
         if RUN in item.stash:
-            fault = fault_of(item.stash[RUN])
+            fault = fault_of(item.stash[RUN], item.config.stash[LASTING])
             del item.stash[RUN]
     except Error as error:
         fault = f"gpuleak could not check this test: {error}"
@@ -58,17 +70,34 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     if TRACKING in item.stash:
+        gc.collect()
         item.stash[RUN] = item.stash[TRACKING].enter_context(track())
     yield
 
 
-def fault_of(run: Run) -> str | None:
+def fault_of(run: Run, lasting_fixtures: set[str]) -> str | None:
     if run.verdict.startswith("unknown"):
         return "\n".join(["gpuleak could not check this test:", *run.notices])
-    findings = [finding for finding in run.findings if finding.severity != "info"]
-    explained = {finding.site for finding in findings}
-    survivors = [found for found in run.survivors if not found.is_warm_up and found.site not in explained]
+    kept = [
+        found
+        for found in run.survivors
+        if not found.is_warm_up and not (found.site and found.site.function in lasting_fixtures)
+    ]
+    # What only took the place of something older is no leak.
+    if run.grown_bytes <= sum(found.bytes for found in run.survivors if found not in kept):
+        kept = []
+    # Without training, what grew and then went was only being collected.
+    findings = [
+        finding
+        for finding in run.findings
+        if finding.severity == "waste"
+        or (
+            finding.severity == "leak"
+            and (run._results.trains or finding.site in {found.site for found in kept})
+        )
+    ]
+    survivors = [found for found in kept if found.site not in {finding.site for finding in findings}]
     if not findings and not survivors:
         return None
-    heading = f"gpuleak: the test keeps GPU memory{' (simulated device)' if run.simulated else ''}"
+    heading = f"gpuleak: the test leaks or wastes GPU memory{' (simulated device)' if run.simulated else ''}"
     return "\n\n".join([heading, *map(str, findings), *map(str, survivors)])

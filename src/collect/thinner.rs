@@ -67,6 +67,8 @@ fn thin(path: &Path, limit: u64) -> Result<(NamedTempFile, u64)> {
     let room = limit / MOMENTS / (BYTES_PER_BLOCK * trace.last.block_count() as u64 + 100);
     let stops = moments(&trace, &middle, room.min(MOST_MOMENTS) as usize)?;
     let copied = trace.copy_thinned(middle.start, stops, copy.as_file())?;
+    // It will be the only one.
+    copy.as_file().sync_data()?;
     Ok((copy, copied))
 }
 

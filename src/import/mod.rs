@@ -7,12 +7,13 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 
 use crate::pickle::Pickle;
 
 const GZIP: &[u8] = b"\x1f\x8b";
+const ZIP: &[u8] = b"PK\x03\x04";
 const PICKLE: &[u8] = b"\x80";
 const MOST_UNPACKED_BYTES: u64 = 8 << 30;
 
@@ -25,11 +26,14 @@ pub fn as_trace(path: &Path) -> Result<File> {
         start if start.starts_with(GZIP) => {
             let mut unpacked = BufReader::new(MultiGzDecoder::new(input).take(MOST_UNPACKED_BYTES));
             ensure!(
-                unpacked.fill_buf()?.starts_with(PICKLE),
+                unpacked.fill_buf().context("the gzipped file is cut short or damaged")?.starts_with(PICKLE),
                 "it is gzipped, and is no PyTorch snapshot; if it is a gpuleak trace, unpack it first"
             );
             Pickle::read(unpacked)
         }
+        start if start.starts_with(ZIP) => bail!(
+            "it is a zip file, as torch.save writes; write a snapshot with torch.cuda.memory._dump_snapshot"
+        ),
         _ => return Ok(File::open(path)?),
     }?;
     let mut file = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;

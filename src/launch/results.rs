@@ -7,7 +7,7 @@ use gpuleak_format::MarkKind;
 use super::folder::RunFolder;
 use crate::collect::Outcome;
 use crate::moment::Moment;
-use crate::trace::Trace;
+use crate::trace::{self, Trace};
 use crate::view::flamegraph::Flamegraph;
 use crate::view::report::Report;
 use crate::view::scene::{Scene, Shown, file_suffix};
@@ -18,7 +18,10 @@ const DRAWN_PROCESSES: usize = 8;
 
 /// Returns the severity of the worst finding.
 pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<Severity> {
-    if outcome.traces.is_empty() {
+    let is_last = folder.leave();
+    if outcome.traces.is_empty()
+        && !(is_last && trace::files_in(folder.path()).is_ok_and(|files| !files.is_empty()))
+    {
         folder.give_up();
         say(match outcome {
             Outcome { used_gpu: true, .. } => "no trace could be written",
@@ -30,7 +33,7 @@ pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<Severity> {
         return Ok(Severity::Info);
     }
     // The last node of a shared folder reports on all of them.
-    let (paths, stem) = match folder.leave() {
+    let (paths, stem) = match is_last {
         true => (vec![folder.path().into()], "report".into()),
         false => (outcome.traces.clone(), format!("report-{}", folder.seat.name())),
     };

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -57,10 +57,10 @@ impl Terminal {
     }
 
     pub fn lend_to(&self, command: &mut Command) -> io::Result<()> {
-        command
-            .stdin(self.screen.try_clone()?)
-            .stdout(self.screen.try_clone()?)
-            .stderr(self.screen.try_clone()?);
+        if io::stdin().is_terminal() {
+            command.stdin(self.screen.try_clone()?);
+        }
+        command.stdout(self.screen.try_clone()?).stderr(self.screen.try_clone()?);
         // SAFETY: `setsid` is async-signal-safe.
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
         Ok(())

@@ -46,7 +46,10 @@ fn number(input: &mut impl Read, length: usize) -> Result<u64> {
 fn bytes(input: &mut impl Read, width: usize) -> Result<Vec<u8>> {
     let (length, mut bytes) = (number(input, width)?, Vec::new());
     ensure!(length <= LONGEST_TEXT, "the pickle has a string of more than 16 MiB");
-    ensure!(input.take(length).read_to_end(&mut bytes)? as u64 == length, "the pickle is cut short");
+    ensure!(
+        input.take(length).read_to_end(&mut bytes).unwrap_or(usize::MAX) as u64 == length,
+        "the pickle is cut short"
+    );
     Ok(bytes)
 }
 

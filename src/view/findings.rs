@@ -57,6 +57,8 @@ pub struct HoldingReport<'a> {
     pub site: Option<Site<'a>>,
     pub holder: Option<String>,
     pub tensor: Option<String>,
+    /// The file of the innermost frame.
+    made_in: Option<&'a str>,
     #[serde(skip)]
     pub keeper: String,
     pub role: Option<Role>,
@@ -198,6 +200,7 @@ impl<'a> HoldingReport<'a> {
     pub fn list(process: &'a Process, holdings: Vec<Holding>) -> Vec<Self> {
         let row = |holding: Holding| Self {
             site: site(process, holding.site),
+            made_in: holding.innermost.map(|frame| process.stacks.frame(frame).file.as_str()),
             keeper: holding.keeper().unwrap_or("holder unknown".into()),
             holder: holding.holder,
             tensor: holding.tensor,

@@ -31,7 +31,7 @@ pub fn notices(trace: &Trace) -> Vec<String> {
     if !process.is_imported && trace.kept_events() < trace.last.position() {
         notices.push(format!(
             "{} were thinned out, to keep the trace under --max-size. Marks, peaks and live blocks are exact; \
-             findings and loop marks count only the iterations that were kept",
+             findings and loop marks count only the iterations that were kept, and miss growth that is rare in those",
             count(trace.last.position() - trace.kept_events(), "old event")
         ));
     }

@@ -60,11 +60,20 @@ pub fn merged<'a>(
     let (mut groups, mut by_cause, mut repeats) =
         (Vec::<Vec<FindingReport>>::new(), FxHashMap::default(), FxHashMap::<_, usize>::default());
     for finding in findings {
-        let cause =
-            (finding.kind.name(), finding.severity.name(), finding.site.map(|site| site_key(site.frame)));
+        // Scans agree on a holder's container, and not always on what follows it.
+        let container =
+            finding.holder.as_ref().and_then(|holder| holder.split('[').next().map(str::to_owned));
+        let cause = (
+            finding.kind.name(),
+            finding.severity.name(),
+            finding.site.map(|site| site_key(site.frame)),
+            container,
+        );
         // One rank's two findings at one line stay two.
-        let repeat =
-            *repeats.entry((cause, finding.process.rank)).and_modify(|count| *count += 1).or_default();
+        let repeat = *repeats
+            .entry((cause.clone(), finding.process.rank))
+            .and_modify(|count| *count += 1)
+            .or_default();
         let index = *by_cause.entry((cause, finding.process.rank.is_some(), repeat)).or_insert(groups.len());
         groups.resize_with(groups.len().max(index + 1), Vec::new);
         groups[index].push(finding);
@@ -78,9 +87,13 @@ pub fn merged<'a>(
             worst.evidence.insert(0, format!("Of {rank_count} ranks, it is only in {}.", listed(&ranks)));
         }
         if let Some(rank) = worst.process.rank.filter(|_| stands_out(worst.bytes, median)) {
-            worst
-                .evidence
-                .insert(0, format!("These figures are rank {rank}'s; the median rank has {}.", size(median)));
+            worst.evidence.insert(
+                0,
+                format!(
+                    "These figures are rank {rank}'s; the median of those that have it is {}.",
+                    size(median)
+                ),
+            );
         }
         worst.ranks = ranks;
         worst

@@ -34,6 +34,7 @@ use crate::view::{self, say};
 /// A job that is told to stop gets each in turn, after this many seconds.
 const STOP_SIGNALS: [(u64, Signal); 2] = [(0, Signal::SIGINT), (15, Signal::SIGTERM)];
 const LAST_LINES: usize = 20;
+const END_OF_INPUT: &[u8] = b"\x04";
 
 pub fn check_terminal() -> Result<()> {
     gpuleak_tui::check_terminal().map_err(|reason| {
@@ -126,10 +127,15 @@ pub fn beside_job<T: Send>(
             .iter()
             .for_each(|line| _ = writeln!(io::stdout(), "{line}"));
         let mut stops = STOP_SIGNALS.into_iter().filter(|_| choice == Choice::StopJob).peekable();
+        let mut size = None;
         while !waiter.is_finished() {
             if let Some((_, signal)) = stops.next_if(|(seconds, _)| began.elapsed().as_secs() >= *seconds) {
                 say(format!("stopping the job with {signal}"));
                 remote.signal(signal);
+            }
+            let now = gpuleak_tui::terminal_size();
+            if size.replace(now) != Some(now) {
+                remote.resize(now);
             }
             pass_on_input(&remote);
             output.copy_on(&mut io::stdout());
@@ -152,7 +158,7 @@ fn pass_on_input(remote: &Remote) {
         && poll(&mut [PollFd::new(std::os::fd::AsFd::as_fd(&input), PollFlags::POLLIN)], 0u8) == Ok(1)
         && let Ok(length) = input.lock().read(&mut line)
     {
-        remote.type_in(&line[..length]);
+        remote.type_in(if length == 0 { END_OF_INPUT } else { &line[..length] });
     }
 }
 

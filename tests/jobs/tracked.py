@@ -63,6 +63,12 @@ try:
 except gpuleak.Error as error:
     said["reused"] = str(error)
 
+try:
+    with gpuleak.track():
+        os.kill(int(Path(f"/proc/self/task/{os.getpid()}/children").read_text()), 9)
+except gpuleak.Error as error:
+    said["lost"] = str(error)
+
 cache = {"rows": history[3][:2]}
 said["why"] = gpuleak.why(history[3])
 batch = torch.ones(64, 512, device="cuda")
@@ -72,12 +78,12 @@ said["why saved"] = gpuleak.why(weak())
 
 gc.collect()
 children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
-folders = [name for name in os.listdir(tempfile.tempdir) if name.startswith("gpuleak")]
+folders = [name for name in os.listdir(tempfile.tempdir) if name.startswith("gpuleak-")]
 said["left"] = {
     "children": len(children),
     "files": len(os.listdir("/proc/self/fd")) - files,
     "folders": folders,
 }
 mappings = Path("/proc/self/smaps").read_text().split("/memfd:gpuleak")[1:]
-said["rings_mib"] = sum(int(mapping.split("Rss:")[1].split()[0]) for mapping in mappings) / 1024
+said["full_rings"] = sum(int(mapping.split("Rss:")[1].split()[0]) > 1024 for mapping in mappings)
 print(json.dumps(said))

@@ -16,6 +16,11 @@ const SMALLEST_BLOCK: u64 = 512;
 pub const REPLACES_ELDERS: &str =
     "Allocations from before the trace began went about as fast, as in a queue that is full.";
 
+pub const EMPTIED_UNSEEN: (&str, &str) = (
+    "It was emptied in the part of the trace that was thinned out.",
+    "Nothing to change if it is emptied regularly; a larger --max-size would show that.",
+);
+
 pub fn find(case: &Case, explained: &mut Explained) -> Vec<Finding> {
     let judge = |group: Group| {
         let finding = judge(case, &group)?;
@@ -176,7 +181,8 @@ pub fn replaces_elders(case: &Case, device: Device, trend: &Trend, within: &Loop
     // The turn that was under way at the attach frees its own.
     let start = within.first + (within.last - within.first) / within.turns.max(1);
     let size = trend.driver.is_none().then_some(top.bytes / top.blocks.max(1));
-    case.survey.elders.count(device, start..within.last, size) * 2 > top.blocks
+    case.survey.elders.count(device, start..within.last, size) * 2
+        > top.blocks - trend.climb.inherited.unwrap_or(0).min(top.blocks)
 }
 
 /// Why it is no leak although it grew to the end of its loop, and what to say instead.
@@ -198,6 +204,8 @@ fn excuse(
         Some(("Its deque has a maxlen, and was still filling.", "Nothing to change, if the full deque fits."))
     } else if replaces_elders(case, first.device, first.trend, within) {
         Some((REPLACES_ELDERS, "Trace for longer, until it is clear whether it levels off."))
+    } else if first.trend.was_emptied_unseen {
+        Some(EMPTIED_UNSEEN)
     } else if case.process.lost_events > 0 && matches!(first.keeper, Keeper::Unknown(_)) {
         Some((
             "Its frees may be among the events that were lost.",

@@ -67,6 +67,7 @@ fn judge(case: &Case, device: Device, memory: Memory, mut group: Vec<Member>) ->
             Some("Its frees may lie in a gap of the trace.")
         }
         () if growth::replaces_elders(case, device, trend, within) => Some(growth::REPLACES_ELDERS),
+        () if trend.was_emptied_unseen => Some(growth::EMPTIED_UNSEEN.0),
         () if only_builds && is_followed => {
             Some("The loop came to its end long before the job, and the growth with it.")
         }

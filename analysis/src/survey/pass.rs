@@ -146,7 +146,8 @@ impl<'a> Pass<'a> {
 
     /// Goes on at a later ledger. What changed in between counts for no turn.
     pub fn leap(&mut self, later: Ledger) {
-        self.stop(self.ledger.position());
+        let from = self.ledger.position();
+        self.stop(from);
         while let Some(mark) = self.marks.next_if(|mark| mark.position < later.position()) {
             self.peaks.iter_mut().for_each(|peaks| peaks.mark(mark.kind));
             self.survey.timelines.mark(mark, true);
@@ -164,9 +165,11 @@ impl<'a> Pass<'a> {
                     (false, true) => {
                         self.peaks[device].allocate(block.born, block.stack, block.size, &self.process.stacks)
                     }
-                    (false, false) => self.bury(device, &block, self.ledger.position()),
+                    (false, false) => self.bury(device, &block, from),
                 }
-                self.trend(device, block.stack).into_iter().for_each(|trend| trend.leap(block.size, is_new));
+                self.trend(device, block.stack)
+                    .into_iter()
+                    .for_each(|trend| trend.leap(from, block.size, is_new));
             }
         }
         self.thinned_us =

@@ -7,26 +7,24 @@ import os
 import sys
 
 # All that the hooks need is loaded now, as these files go with the first collector.
-from . import holders, install, lightning_hooks, marks, torch_hooks, wrapping  # noqa: F401
+from . import allocator, holders, install, lightning_hooks, marks, torch_hooks, wrapping  # noqa: F401
 from .agent import Agent
 
 agent = Agent()
+blocks_begun = 0
 # The collectors that this process has gone to, the present one last.
 sockets = [os.environ["GPULEAK_SOCKET"]] if "GPULEAK_SOCKET" in os.environ else []
 
 
 def uses_cuda() -> bool:
-    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
+    return "torch" in sys.modules and bool(sys.modules["torch"].cuda._initialized)
 
 
-def live_blocks() -> object:
-    if not uses_cuda():
-        return None
-    cuda = sys.modules["torch"].cuda
-    all_stats = (cuda.memory_stats(device) for device in range(cuda.device_count()))
-    return [
-        (stats.get("allocation.all.current"), stats.get("allocated_bytes.all.current")) for stats in all_stats
-    ]
+def live_bytes() -> int:
+    """On all devices. It asks the C++ module, whose functions tests do not mock."""
+    torch = sys.modules.get("torch")
+    devices = range(torch._C._cuda_getDeviceCount()) if torch and uses_cuda() else ()
+    return sum(allocator.counters(sys.modules["torch"], device)[0] for device in devices)
 
 
 def connect() -> bool:
@@ -47,6 +45,8 @@ def connect() -> bool:
 
 
 def begin(socket: str) -> bool:
+    global blocks_begun
+    blocks_begun += 1
     sockets.append(socket)
     return connect()
 
