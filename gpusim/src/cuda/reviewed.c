@@ -14,3 +14,6 @@ REVIEWED(cuModuleUnload, check_initialized())
 /* Mapped memory is always accessible. */
 REVIEWED(cuMemSetAccess, check_initialized())
 REVIEWED(cuMemPoolSetAccess, check_initialized())
+
+/* The driver keeps no log of its errors, so PyTorch has nothing to add to its messages. */
+REVIEWED(cuLogsRegisterCallback, CUDA_ERROR_NOT_SUPPORTED)

@@ -91,6 +91,7 @@ cudaError_t cudaRuntimeGetVersion(int *version) {
   return cudaSuccess;
 }
 
+#if CUDART_VERSION >= 12000
 cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function,
                                              unsigned int version, unsigned long long flags,
                                              enum cudaDriverEntryPointQueryResult *query_result) {
@@ -102,6 +103,12 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function
   }
   return cudaSuccess;
 }
+
+cudaError_t cudaGetDriverEntryPoint(const char *symbol, void **function, unsigned long long flags,
+                                    enum cudaDriverEntryPointQueryResult *query_result) {
+  return cudaGetDriverEntryPointByVersion(symbol, function, CUDART_VERSION, flags, query_result);
+}
+#endif
 
 /* Attributes have the same numbers in both APIs. */
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device) {
@@ -142,7 +149,9 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int devic
       .sharedMemPerBlockOptin = attribute_of(device, cudaDevAttrMaxSharedMemoryPerBlockOptin),
       .sharedMemPerMultiprocessor =
           attribute_of(device, cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+#if CUDART_VERSION >= 12000
       .memoryPoolsSupported = attribute_of(device, cudaDevAttrMemoryPoolsSupported),
+#endif
       .unifiedAddressing = attribute_of(device, cudaDevAttrUnifiedAddressing),
       .pciBusID = attribute_of(device, cudaDevAttrPciBusId),
   };

@@ -29,12 +29,6 @@ cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t 
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t *dependencies,
-                                         cudaGraphEdgeData *edges, size_t *count) {
-  *count = 0;
-  return cudaSuccess;
-}
-
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
   return remember(cuGraphDestroy(graph));
 }
@@ -51,26 +45,12 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
   return IN_CONTEXT(cuStreamEndCapture(stream, graph));
 }
 
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
-                                     unsigned long long *id, cudaGraph_t *graph,
-                                     const cudaGraphNode_t **dependencies,
-                                     const cudaGraphEdgeData **edges, size_t *dependency_count) {
-  return IN_CONTEXT(cuStreamGetCaptureInfo_v3(stream, (CUstreamCaptureStatus *)status,
-                                              (cuuint64_t *)id, graph, dependencies,
-                                              (const CUgraphEdgeData **)edges, dependency_count));
-}
-
 cudaError_t cudaGraphCreate(cudaGraph_t *graph, unsigned int flags) {
   return IN_CONTEXT(cuGraphCreate(graph, flags));
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph_t graph,
                                           unsigned long long flags) {
-  return IN_CONTEXT(cuGraphInstantiateWithFlags(executable, graph, flags));
-}
-
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
-                                 unsigned long long flags) {
   return IN_CONTEXT(cuGraphInstantiateWithFlags(executable, graph, flags));
 }
 
@@ -86,3 +66,54 @@ cudaError_t cudaDeviceGetGraphMemAttribute(int device, enum cudaGraphMemAttribut
                                            void *value) {
   return IN_CONTEXT(cuDeviceGetGraphMemAttribute(device, (CUgraphMem_attribute)attribute, value));
 }
+
+/* The rest changed their parameters between major versions. */
+#if CUDART_VERSION >= 13000
+cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t *dependencies,
+                                         cudaGraphEdgeData *edges, size_t *count) {
+  *count = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
+                                     unsigned long long *id, cudaGraph_t *graph,
+                                     const cudaGraphNode_t **dependencies,
+                                     const cudaGraphEdgeData **edges, size_t *dependency_count) {
+  return IN_CONTEXT(cuStreamGetCaptureInfo_v3(stream, (CUstreamCaptureStatus *)status,
+                                              (cuuint64_t *)id, graph, dependencies,
+                                              (const CUgraphEdgeData **)edges, dependency_count));
+}
+#elif CUDART_VERSION >= 12000
+cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t *dependencies,
+                                         size_t *count) {
+  *count = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
+                                     unsigned long long *id, cudaGraph_t *graph,
+                                     const cudaGraphNode_t **dependencies,
+                                     size_t *dependency_count) {
+  return IN_CONTEXT(cuStreamGetCaptureInfo_v3(stream, (CUstreamCaptureStatus *)status,
+                                              (cuuint64_t *)id, graph, dependencies, NULL,
+                                              dependency_count));
+}
+#else
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
+                                     unsigned long long *id) {
+  return IN_CONTEXT(cuStreamGetCaptureInfo_v3(stream, (CUstreamCaptureStatus *)status,
+                                              (cuuint64_t *)id, NULL, NULL, NULL, NULL));
+}
+#endif
+
+#if CUDART_VERSION >= 12000
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                 unsigned long long flags) {
+  return IN_CONTEXT(cuGraphInstantiateWithFlags(executable, graph, flags));
+}
+#else
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                 cudaGraphNode_t *failed_node, char *log, size_t log_size) {
+  return IN_CONTEXT(cuGraphInstantiateWithFlags(executable, graph, 0));
+}
+#endif

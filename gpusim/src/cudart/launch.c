@@ -79,11 +79,6 @@ cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared_b
   return cudaSuccess;
 }
 
-cudaError_t __cudaGetKernel(cudaKernel_t *kernel, const void *host_function) {
-  *kernel = (cudaKernel_t)host_function;
-  return cudaSuccess;
-}
-
 static cudaError_t launch(const void *host_function, void **arguments, cudaStream_t stream) {
   RETURN_IF_ERROR(ensure_context());
   const char *name = kernel_name(host_function);
@@ -94,11 +89,6 @@ static cudaError_t launch(const void *host_function, void **arguments, cudaStrea
     emulate_kernel(name, arguments, stream);
   }
   return cudaSuccess;
-}
-
-cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void **arguments,
-                               size_t shared_bytes, cudaStream_t stream) {
-  return launch(kernel, arguments, stream);
 }
 
 cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void **arguments,
@@ -112,10 +102,22 @@ cudaError_t cudaLaunchCooperativeKernel(const void *function, dim3 grid, dim3 bl
   return launch(function, arguments, stream);
 }
 
+#if CUDART_VERSION >= 12000
+cudaError_t __cudaGetKernel(cudaKernel_t *kernel, const void *host_function) {
+  *kernel = (cudaKernel_t)host_function;
+  return cudaSuccess;
+}
+
+cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void **arguments,
+                               size_t shared_bytes, cudaStream_t stream) {
+  return launch(kernel, arguments, stream);
+}
+
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *configuration, const void *function,
                                 void **arguments) {
   return launch(function, arguments, configuration->stream);
 }
+#endif
 
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *function) {
   *attributes = (struct cudaFuncAttributes){

@@ -1,4 +1,4 @@
-/* What the files of the stand-in libcudart.so.13 share. It is a thin layer over the driver, and
+/* What the files of the stand-in libcudart share. It is a thin layer over the driver, and
  * every call has had its effect on memory when it returns. */
 #pragma once
 
