@@ -15,6 +15,7 @@ mod plan;
 mod reach;
 mod roots;
 mod routes;
+mod saved;
 mod scan;
 pub mod summons;
 mod tensors;

@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::saved;
 use crate::python::{Function, Getter, Object, Owned};
 
 /// A reference that lives in PyTorch's C++.
@@ -162,7 +163,7 @@ impl<'a> Tensors<'a> {
         for getter in self.saved_by_class.entry(class.address()).or_insert_with(|| saved_getters(class)) {
             let Some(saved) = getter.read(node) else { continue };
             let list = if saved.get().is_tuple() { saved.items().collect() } else { vec![saved] };
-            list.iter().filter_map(saved_tensor).for_each(&mut link);
+            list.iter().filter_map(saved::tensor).for_each(&mut link);
         }
     }
 }
@@ -171,11 +172,6 @@ fn saved_getters(class: Object<'_>) -> Vec<Getter<'_>> {
     let entries = class.lineage().filter_map(Object::class_dict).flat_map(Object::entries);
     let saved = entries.filter(|(name, _)| name.text().is_some_and(|name| name.starts_with("_raw_saved_")));
     saved.filter_map(|(_, descriptor)| Getter::from(descriptor)).collect()
-}
-
-/// With hooks, `data` is whatever they packed, and no hook is run to unpack it.
-fn saved_tensor<'a>(saved: &Owned<'a>) -> Option<Owned<'a>> {
-    saved.read_with(|class| Getter::of_pybind(class, c"data"))
 }
 
 impl Drop for Tensors<'_> {

@@ -117,7 +117,7 @@ impl<'a> Gil<'a> {
 
     /// # Safety
     /// `address` is a new reference, or null with an exception set.
-    unsafe fn result(self, address: usize) -> Option<Owned<'a>> {
+    pub unsafe fn result(self, address: usize) -> Option<Owned<'a>> {
         // SAFETY: the GIL is held, and the caller promises the rest.
         unsafe {
             if address == 0 {
