@@ -119,6 +119,13 @@ fn available(all: &[&Mark]) -> String {
     let (mut list, mut has_gap) = (String::new(), false);
     for kind in MarkKind::ALL {
         let marks = Vec::from_iter(all.iter().filter(|mark| mark.kind == kind));
+        if let [first, .., last] = marks[..]
+            && kind == MarkKind::Loop
+            && last.index > marks.len() as u64
+        {
+            list += &format!("{first} to {last} (not each of the later ones), ");
+            continue;
+        }
         has_gap |= marks.last().is_some_and(|last| last.index > marks.len() as u64);
         for run in marks.chunk_by(|mark, next| next.index.checked_sub(mark.index) == Some(1)) {
             list += &match run {

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -195,11 +196,11 @@ def test_stacks_agree_with_extract_stack(tmp_path, probe, pythons):
 def held_by_kernel(process):
     """The ids of a process's programs, maps and links, each with the command that opens it by its id."""
     commands = {"prog_id": 13, "map_id": 14, "link_id": 30}
-    lines = [
-        line.split(":")
-        for info in Path(f"/proc/{process.pid}/fdinfo").iterdir()
-        for line in info.read_text().splitlines()
-    ]
+    lines = []
+    for info in Path(f"/proc/{process.pid}/fdinfo").iterdir():
+        # A file that it only had open for a moment.
+        with suppress(FileNotFoundError):
+            lines += [line.split(":") for line in info.read_text().splitlines()]
     return {(commands[line[0]], int(line[1])) for line in lines if line[0] in commands}
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from harness import MIB, gpuleak, svg_texts, trace_source
+from harness import MIB, gpuleak, svg_texts, trace_probed, trace_source
 
 LONG = """
     import json, random, torch
@@ -79,3 +79,11 @@ def test_nothing_is_lost_with_eight_threads_flat_out(tmp_path):
     traced = trace_source(tmp_path, source)
     traced.assert_sound()
     assert traced.process["devices"][0]["allocations"] == int(traced.result.stdout) > 600_000
+
+
+def test_millions_of_turns_give_few_marks_with_their_true_numbers(tmp_path, probe):
+    traced = trace_probed(tmp_path, probe, "probe.library.churn(3_000_001)")
+    numbers = [mark["index"] for mark in traced.process["marks"] if mark["kind"] == "loop"]
+    assert numbers[:20_000] == list(range(1, 20_001)) and numbers[-1] == 3_000_001 and len(numbers) < 100_000
+    refusal = gpuleak("flamegraph", traced.folder, "--at", "loop:20001", "-o", tmp_path / "x.svg").stderr
+    assert "loop:1 to loop:3000001" in refusal and len(refusal) < 300

@@ -130,7 +130,9 @@ def test_a_backend_that_bypasses_the_hook_is_unknown_not_zero(tmp_path):
 
 @pytest.mark.parametrize("variable", ["GPULEAK_CUPTI", "CUDA_INJECTION64_PATH"])
 def test_the_live_layer_works_without_cupti(tmp_path, variable):
-    traced = trace_source(tmp_path, TINY_JOB, env={variable: str(tmp_path / "missing.so")})
+    traced = trace_source(
+        tmp_path, TINY_JOB, flags=["--backend", "cupti"], env={variable: str(tmp_path / "missing.so")}
+    )
     (step,) = traced.marks("step")
     assert (step["live_bytes"], step["driver_bytes"]) == (512, None)
     assert variable in traced.process["notices"][0]

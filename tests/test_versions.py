@@ -116,6 +116,8 @@ def test_resume_oom(version):
     assert re.search(said, resumed.result.stderr)
     unused = failure["reserved_bytes"] - failure["live_bytes"]
     assert (found["kind"], found["bytes"]) == ("fragmentation", unused)
+    setting = re.search(r"CONF=(\w+:\w+)", found["advice"])[1]
+    version.run("import torch; torch.ones(1).cuda()", env={"PYTORCH_CUDA_ALLOC_CONF": setting})
 
 
 def test_marks_and_the_driver_layer_equal_pytorchs_counters(version):

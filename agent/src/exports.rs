@@ -111,6 +111,19 @@ unsafe extern "C" fn gpuleak_scan_all() {
     guarded(|| holders::look_everywhere(unsafe { Gil::assume() }?));
 }
 
+/// Marks a step, unless the allocator has to be asked for its counters. Only the reserve can change with no
+/// report, and that takes a driver call.
+#[unsafe(no_mangle)]
+extern "C" fn gpuleak_mark_quiet_step() -> bool {
+    const STEP: &str = r#"{"mark":{"kind":"step","since":0,"counters":[]}}"#;
+    guarded(|| {
+        let channel = Channel::current().filter(|_| cupti::has_been_quiet())?;
+        channel.send_json(stacks::current(channel), STEP);
+        Some(())
+    })
+    .is_some()
+}
+
 /// A mark is coming.
 #[unsafe(no_mangle)]
 extern "C" fn gpuleak_poll_pools() {

@@ -41,6 +41,8 @@ use crate::symbols::Symbolizer;
 /// How often ended processes are looked for, and what has been collected is put on disk.
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
 
+/// In one reading. The ring has room for a hundred times as many.
+const FEW_RECORDS: usize = 2500;
 const MARK_POLL: Duration = Duration::from_millis(100);
 
 /// How long processes that use the GPU are followed after the job has ended. Other ranks often end later.
@@ -166,7 +168,7 @@ impl Work {
             }
         }
         // Pausing keeps the reader off the cache lines that the job is writing.
-        self.pause_ms = if records == 0 { (self.pause_ms * 2).clamp(2, 16) } else { 2 };
+        self.pause_ms = if records < FEW_RECORDS { (self.pause_ms * 2).clamp(2, 16) } else { 2 };
         match &self.inputs.mailbox {
             _ if records >= 20_000 => {}
             Some(mailbox) => mailbox.wait(self.pause_ms),

@@ -9,7 +9,6 @@ use super::terminal;
 use super::text::{self, size, size_or_unknown};
 
 const DETAILED_FINDINGS: usize = 10;
-const DETAILED_PROCESSES: usize = 4;
 const ROWS: usize = 8;
 
 /// Everything from the traced program goes through [`Self::code`] or [`Self::prose`].
@@ -171,6 +170,6 @@ pub fn render(report: &Report) -> String {
     for outlier in &report.outliers {
         page.line(format!("\n{}", page.prose(&outlier.sentence())));
     }
-    report.processes.iter().take(DETAILED_PROCESSES).for_each(|report| page.process(report));
+    terminal::by_interest(report).0.into_iter().for_each(|report| page.process(report));
     page.finish()
 }

@@ -176,6 +176,11 @@ impl<'a> Report<'a> {
         self.findings.first().map_or(Severity::Info, |finding| finding.severity)
     }
 
+    /// Its place among the findings, or one past them all.
+    pub fn worst_finding_in(&self, process: &Process) -> usize {
+        self.findings.iter().take_while(|finding| !std::ptr::eq(finding.process, process)).count()
+    }
+
     /// Bounds the kinds of mark that a long job makes without end.
     pub fn thinned(mut self) -> Self {
         for process in &mut self.processes {

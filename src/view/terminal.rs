@@ -9,9 +9,9 @@ use super::report::{DeviceReport, Holdings, MarkDevice, MarkReport, ProcessRepor
 use super::text::{self, count, inert, size, size_or_unknown};
 use super::verdict;
 
-/// Further processes get a line each.
+/// Of more processes than this, half as many are described, and the others get a line each.
 const DETAILED_PROCESSES: usize = 4;
-const LISTED_PROCESSES: usize = 32;
+const LISTED_PROCESSES: usize = 16;
 const ROWS_AT_EACH_END: usize = 6;
 const SITES: usize = 5;
 pub const MARK_HEADS: [&str; 5] = ["mark", "live", "peak", "reserved", "driver"];
@@ -21,24 +21,36 @@ pub fn render(report: &Report) -> String {
     verdict::findings(&report.findings, report.processes.len() > 1, &mut lines);
     lines.extend(report.outliers.iter().map(|outlier| format!("\n{}", outlier.sentence())));
     lines.push(String::new());
-    for process in report.processes.iter().take(DETAILED_PROCESSES) {
+    let (detailed, others) = by_interest(report);
+    for process in detailed {
         describe(process, &mut lines);
         lines.push(String::new());
     }
-    for process in report.processes.iter().take(LISTED_PROCESSES).skip(DETAILED_PROCESSES) {
+    for process in others.iter().take(LISTED_PROCESSES) {
         let peak = |device: &DeviceReport| {
             let bytes = size_or_unknown(device.peak.as_ref().map(|peak| peak.live_bytes));
             format!("; peak {bytes} on {}", text::device_name(process.process, device.device))
         };
         lines.push(status(process) + &process.devices.iter().map(peak).collect::<String>());
     }
-    if report.processes.len() > LISTED_PROCESSES {
-        lines.push(format!(
-            "and {} more, which --format json lists",
-            report.processes.len() - LISTED_PROCESSES
-        ));
+    if others.len() > LISTED_PROCESSES {
+        lines.push(format!("and {} more, which --format json lists", others.len() - LISTED_PROCESSES));
     }
     format!("{}\n", lines.join("\n").trim_end())
+}
+
+/// Those to describe and the others. Where not all can be, those with the worst findings come first.
+pub fn by_interest<'a, 'b>(
+    report: &'b Report<'a>,
+) -> (Vec<&'b ProcessReport<'a>>, Vec<&'b ProcessReport<'a>>) {
+    let mut processes = Vec::from_iter(&report.processes);
+    if processes.len() <= DETAILED_PROCESSES {
+        return (processes, Vec::new());
+    }
+    processes
+        .sort_by_cached_key(|found| (report.worst_finding_in(found.process), found.process.lost_events == 0));
+    let others = processes.split_off(DETAILED_PROCESSES / 2);
+    (processes, others)
 }
 
 pub fn ending(process: &Process) -> String {

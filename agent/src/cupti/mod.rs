@@ -63,6 +63,7 @@ struct Api {
 
 static API: OnceLock<Api> = OnceLock::new();
 static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
+static CALLED: AtomicBool = AtomicBool::new(true);
 static RELEASED: AtomicBool = AtomicBool::new(false);
 /// PyTorch's allocator is `cudaMallocAsync`, so a device's pool hands out its blocks.
 pub static POOLS_MAKE_BLOCKS: AtomicBool = AtomicBool::new(false);
@@ -121,7 +122,13 @@ pub fn release() -> bool {
     subscriber != 0 && API.get().is_some_and(|api| (api.unsubscribe)(subscriber) == 0)
 }
 
+/// Whether it is certain that no memory has come from the driver or gone back since the last time this was asked.
+pub fn has_been_quiet() -> bool {
+    SUBSCRIBER.load(Relaxed) != 0 && !CALLED.swap(false, Relaxed)
+}
+
 unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const c_void) {
+    CALLED.store(true, Relaxed);
     guarded(|| {
         let channel = Channel::current()?;
         // SAFETY: each domain has its type of data, which lasts for the callback. A resource's starts with

@@ -37,7 +37,7 @@ pub fn judge(case: &Case, failure: &Failure, others: &[Finding]) -> Finding {
             && cache.free_bytes >= request / 4
     };
     let mut finding = match failure.cache.as_ref().filter(is_fragmented) {
-        Some(cache) => fragmentation(failure, cache, severity),
+        Some(cache) => fragmentation(case, failure, cache, severity),
         None => {
             let advice = match cause {
                 _ if !failure.is_fatal => "Nothing to change, if the job expects this error.".into(),
@@ -64,7 +64,7 @@ pub fn judge(case: &Case, failure: &Failure, others: &[Finding]) -> Finding {
     finding
 }
 
-fn fragmentation(failure: &Failure, cache: &Cache, severity: Severity) -> Finding {
+fn fragmentation(case: &Case, failure: &Failure, cache: &Cache, severity: Severity) -> Finding {
     let is_private = cache.private_free_bytes > cache.free_bytes / 2;
     let advice = match () {
         () if is_private => {
@@ -72,6 +72,9 @@ fn fragmentation(failure: &Failure, cache: &Cache, severity: Severity) -> Findin
         }
         () if cache.is_expandable => {
             "The segments are expandable already: allocate what lasts first, and on one stream."
+        }
+        () if case.process.packages.get("torch").is_some_and(|torch| torch.version.starts_with("2.0.")) => {
+            "Try PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:32, or PyTorch 2.1 or later, which has expandable segments."
         }
         () => "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets PyTorch use the pieces.",
     };

@@ -20,6 +20,14 @@ use crate::{Ledger, MarkBook, Process, Timelines};
 /// An outermost loop gets marks if it makes this share of the job's allocations.
 const MARKED_SHARE: f64 = 0.2;
 
+/// Beyond twice as many turns, each doubling gets this many marks.
+const LOOP_MARKS_PER_DOUBLING: u64 = 10_000;
+/// Beyond this many, only a sample of turns is listed, with the first few after each mark, scan and loop's start.
+/// Rules ask only whether a few have followed those.
+const MOST_LISTED_TURNS: u64 = 1 << 20;
+const FEW_TURNS: u64 = 4;
+const TURNS_PER_SAMPLE: u64 = 1024;
+
 pub struct Pass<'a> {
     survey: Survey,
     process: &'a Process,
@@ -37,6 +45,9 @@ pub struct Pass<'a> {
     snapshots: Peekable<std::vec::IntoIter<(Position, Snapshot)>>,
     next_stop: Position,
     thinned_us: u64,
+    turns: u64,
+    turns_at_stop: u64,
+    marked_turns: u64,
     has_exited: bool,
     in_backward: bool,
     /// For the addresses at which some snapshot has a deferred block: the stack of the last one freed.
@@ -101,6 +112,9 @@ impl<'a> Pass<'a> {
             snapshots: snapshots.into_iter().peekable(),
             next_stop: 0,
             thinned_us: 0,
+            turns: 0,
+            turns_at_stop: 0,
+            marked_turns: 0,
             has_exited: false,
             in_backward: false,
         }
@@ -243,23 +257,31 @@ impl<'a> Pass<'a> {
     #[inline]
     fn start_turns(&mut self, stack: StackId) {
         let position = self.ledger.position();
-        let (mut begins_turn, mut ends_marked_turn) = (false, false);
+        let (mut begins_turn, mut begins_loop, mut ends_marked_turn) = (false, false, false);
         self.clocks.allocation(stack, |clock, turn| {
             begins_turn |= self.roles[clock].0;
+            begins_loop |= turn <= FEW_TURNS;
             ends_marked_turn |= self.roles[clock].1 && turn > 1;
         });
-        if begins_turn {
+        self.turns += u64::from(begins_turn);
+        let is_early = begins_loop || self.turns <= MOST_LISTED_TURNS.max(self.turns_at_stop + FEW_TURNS);
+        if begins_turn && (is_early || self.turns.is_multiple_of(TURNS_PER_SAMPLE)) {
             self.survey.turns.push((position, self.ledger.time_us().saturating_sub(self.thinned_us)));
         }
         // A loop's last turn ends with the first allocation after it.
-        if self.loop_ends.pop_if(|last| *last < position).is_some() || ends_marked_turn {
+        let ends_loop = self.loop_ends.pop_if(|last| *last < position).is_some();
+        let stride = || 1 << ((self.marked_turns + 1) / LOOP_MARKS_PER_DOUBLING).max(1).ilog2();
+        if ends_loop || ends_marked_turn && (self.marked_turns + 1).is_multiple_of(stride()) {
             self.mark_loop(stack);
+        } else {
+            self.marked_turns += u64::from(ends_marked_turn);
         }
     }
 
     fn mark_loop(&mut self, stack: StackId) {
-        let (kind, ledger) = (MarkKind::Loop, &self.ledger);
-        let (index, devices) = self.book.next(kind, self.process, ledger, std::iter::empty());
+        self.marked_turns += 1;
+        let (kind, index, ledger) = (MarkKind::Loop, self.marked_turns, &self.ledger);
+        let (_, devices) = self.book.next(kind, self.process, ledger, std::iter::empty());
         let (position, time_us) = (ledger.position(), ledger.time_us());
         let mark = Mark { kind, index, position, time_us, stack, devices, request: None, name: None };
         self.survey.timelines.mark(&mark, false);
@@ -269,6 +291,7 @@ impl<'a> Pass<'a> {
     /// Takes in the marks, scans and snapshots at this position.
     #[cold]
     fn stop(&mut self, position: Position) {
+        self.turns_at_stop = self.turns;
         while let Some(mark) = self.marks.next_if(|mark| mark.position <= position) {
             self.peaks.iter_mut().for_each(|peaks| peaks.mark(mark.kind));
             self.survey.timelines.mark(mark, false);

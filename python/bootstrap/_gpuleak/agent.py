@@ -22,6 +22,7 @@ class Agent:
         )
         self.cuda_started: Callable[[bool], None] = function("cuda_started", None, ctypes.c_bool)
         self.poll_pools: Callable[[], None] = function("poll_pools")
+        self.mark_quiet_step: Callable[[], bool] = function("mark_quiet_step", ctypes.c_bool)
         self.offset: Callable[[], int] = function("offset", ctypes.c_uint64)
         self.used_devices: Callable[[], int] = function("used_devices", ctypes.c_uint64)
         self.release_cupti: Callable[[], None] = function("release_cupti")

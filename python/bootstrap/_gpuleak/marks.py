@@ -43,7 +43,7 @@ class Marker:
     def reset(self) -> None:
         self.backend: str | None = None
         self.described: object = None
-        self.marks = 0
+        self.steps = 0
         self.ended = False
 
     def safely(self, function: Callable[..., Any], *bound: object) -> Callable[..., Any]:
@@ -103,8 +103,7 @@ class Marker:
     def mark(self, kind: str, name: str | None = None) -> None:
         if self.paused:
             return
-        self.marks += 1
-        if self.backend and (kind != "step" or self.marks & (self.marks - 1) == 0):
+        if self.backend and (kind != "step" or self.steps & (self.steps - 1) == 0):
             self.describe()
         if kind != "step":
             self.send_segments(kind)

@@ -48,7 +48,10 @@ def after_step(marker: Marker, *_: object) -> None:
     while frame and frame.f_code is not step.f_code:
         frame = frame.f_back
     if frame is None:
-        marker.mark("step")
+        steps = marker.steps = marker.steps + 1
+        # At powers of two, the counters are read in any case.
+        if not (steps & (steps - 1) and marker.backend == "native" and marker.agent.mark_quiet_step()):
+            marker.mark("step")
 
 
 def before_load(marker: Marker, _: object) -> Finish:
