@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from uprobes import attached, empty_uprobe
-from workers import GPULEAK, HERE, seconds, worker
+from workers import GPULEAK, HERE, Worker, seconds, worker
 
 # Two processes differ in speed by chance, through their memory layout, so several pairs are run.
 PAIRS = 5
@@ -72,13 +72,21 @@ def scan_share() -> None:
 
 def step_cost() -> None:
     plain, by_gpuleak, by_recorder = [], [], []
-    for _ in range(2 * PAIRS):
+
+    def warm_round(job: Worker) -> float:
+        job.ask("steps 2")
+        return job.ask("steps 10")
+
+    for _ in range(PAIRS):
         with worker("training.py", False) as untraced, worker("training.py", True) as traced:
+            # At the start, scans come close together and the collector names native frames.
+            for job in (traced, untraced):
+                job.ask("steps 1000")
             for _ in range(ROUNDS):
-                plain.append(untraced.ask("steps 10"))
-                by_gpuleak.append(traced.ask("steps 10") / plain[-1] - 1)
+                plain.append(warm_round(untraced))
+                by_gpuleak.append(warm_round(traced) / plain[-1] - 1)
                 untraced.ask("record 1")
-                by_recorder.append(untraced.ask("steps 10") / plain[-1] - 1)
+                by_recorder.append(warm_round(untraced) / plain[-1] - 1)
                 untraced.ask("record 0")
     print(f"A step of 12 layers of width 64 with AdamW (medians of {len(plain)} paired rounds)")
     print(f"  {'untraced':36} {statistics.median(plain) * 1e5:6.0f} µs")
