@@ -149,6 +149,10 @@ impl Trend {
         self.most_bytes() - if inherited.is_some() { 0 } else { first.1.saturating_sub(steepest) }
     }
 
+    pub fn most_within_turns(&self) -> u64 {
+        self.recent_bytes
+    }
+
     pub fn turns(&self) -> u64 {
         self.turn
     }

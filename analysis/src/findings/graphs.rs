@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{Case, Explained, Finding, Kind, Severity, advice, total};
 use crate::paths::Path;
 use crate::sighting::Hold;
+use crate::trend::Trend;
 
 pub fn find(case: &Case, explained: &mut Explained) -> Vec<Finding> {
     let (survey, mut piles) = (case.survey, Vec::new());
@@ -24,7 +25,13 @@ pub fn find(case: &Case, explained: &mut Explained) -> Vec<Finding> {
             }
         }
         let spans_turns = |blocks: &[(Block, &Holder)]| {
-            survey.turns_in(blocks[0].0.born + 1..blocks[blocks.len() - 1].0.born + 1) >= 3
+            // A short loop within a long one has no turns of its own, but each of its inputs is saved.
+            let stacks = blocks.iter().map(|(block, _)| block.stack);
+            let mut inputs =
+                Vec::from_iter(stacks.filter(|&stack| !case.process.stacks.is_in_forward(stack)));
+            inputs.sort_unstable();
+            (has_gone(case, blocks) && inputs.chunk_by(PartialEq::eq).any(|same| same.len() > 3))
+                || survey.turns_in(blocks[0].0.born + 1..blocks[blocks.len() - 1].0.born + 1) >= 3
         };
         piles.extend(found.into_iter().filter(|(_, blocks)| spans_turns(blocks)));
     }
@@ -35,6 +42,11 @@ pub fn find(case: &Case, explained: &mut Explained) -> Vec<Finding> {
         .collect()
 }
 
+/// Graphs that the job's end cut short may have been waiting for their backward.
+fn has_gone(case: &Case, blocks: &[(Block, &Holder)]) -> bool {
+    case.survey.death_of(&blocks[0].0) < case.survey.end
+}
+
 fn judge(
     case: &Case,
     device: Device,
@@ -43,8 +55,16 @@ fn judge(
     explained: &mut Explained,
 ) -> Option<Finding> {
     let trends = case.survey.trends.get(&device)?;
-    let most = |(block, _): &(Block, _)| Some((block.stack, trends.get(block.stack as usize)?.grown_bytes()));
-    let stacks: FxHashMap<_, _> = blocks.iter().filter_map(most).collect();
+    let by_stack = |bytes: fn(&Trend) -> u64| -> FxHashMap<_, _> {
+        blocks
+            .iter()
+            .filter_map(|(block, _)| Some((block.stack, bytes(trends.get(block.stack as usize)?))))
+            .collect()
+    };
+    // A pile that comes and goes within one turn is in no trend.
+    let stacks = Some(by_stack(Trend::grown_bytes))
+        .filter(|grown| grown.values().any(|bytes| *bytes > 0) || !has_gone(case, blocks));
+    let stacks = stacks.unwrap_or_else(|| by_stack(Trend::most_within_turns));
     let bytes = total(stacks.values().copied());
     if stacks.keys().any(|stack| explained.contains(&(device, *stack))) || !case.is_large(device, bytes) {
         return None;
