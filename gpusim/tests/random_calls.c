@@ -1,4 +1,4 @@
-/* Usage: random_calls SEED THREADS CALLS. Each thread takes CALLS random steps, of one or a few
+/* Usage: random_calls SEED THREADS STEPS. Each thread takes STEPS random steps, of one or a few
  * driver calls each. Then the driver's books are printed as one line of JSON. */
 #include "random_calls.h"
 
@@ -192,7 +192,7 @@ int main(int argc, char **argv) {
   uint64_t thread_count;
   if (argc != 4 || !parse(argv[1], &seed) || !parse(argv[2], &thread_count) ||
       !parse(argv[3], &steps) || thread_count > MAX_THREADS) {
-    fprintf(stderr, "usage: random_calls SEED THREADS CALLS, with at most %d threads\n",
+    fprintf(stderr, "usage: random_calls SEED THREADS STEPS, with at most %d threads\n",
             MAX_THREADS);
     return 2;
   }

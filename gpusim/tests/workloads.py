@@ -72,9 +72,8 @@ def grad_scaler_takes_steps() -> None:
 
 @workload
 def optimizers() -> None:
-    factories: list[Callable[..., torch.optim.Optimizer]] = [torch.optim.AdamW, torch.optim.SGD]
     for factory, mode, dtype in itertools.product(
-        factories, ("foreach", "fused"), (torch.float, torch.bfloat16)
+        (torch.optim.AdamW, torch.optim.SGD), ("foreach", "fused"), (torch.float, torch.bfloat16)
     ):
         model = mlp().to(dtype)
         options = {"momentum": 0.9} if factory is torch.optim.SGD else {}
@@ -130,14 +129,11 @@ def convolutions() -> None:
 
 @workload
 def recurrent_networks() -> None:
-    lstm: Any = nn.LSTM
-    gru: Any = nn.GRU
-    rnn: Any = nn.RNN
     for model in (
-        lstm(8, 16, 2, dropout=0.1, bidirectional=True),
-        lstm(8, 16, 2, proj_size=4),
-        gru(8, 16, bias=False),
-        rnn(8, 16),
+        nn.LSTM(8, 16, 2, dropout=0.1, bidirectional=True),
+        nn.LSTM(8, 16, 2, proj_size=4),
+        nn.GRU(8, 16, bias=False),
+        nn.RNN(8, 16),
     ):
         weights = [p.detach().clone() for p in model.parameters()]
         model.cuda()
@@ -202,7 +198,7 @@ def pinned_memory_and_workers() -> None:
 
 @workload
 def streams_and_events() -> None:
-    cuda: Any = torch.cuda
+    cuda = torch.cuda
     side = cuda.Stream(priority=-1)
     start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
     start.record()
@@ -218,7 +214,7 @@ def streams_and_events() -> None:
 
 @workload
 def sleep_keeps_a_stream_busy() -> None:
-    cuda: Any = torch.cuda
+    cuda = torch.cuda
     seconds = 0.5
     half = int(cuda.get_device_properties(0).clock_rate * 1000 * seconds / 2)
     follower, bystander = cuda.Stream(), cuda.Stream()
@@ -261,8 +257,7 @@ def memory_pool() -> None:
     pool = torch.cuda.MemPool()
     with torch.cuda.use_mem_pool(pool):
         tensor = rand(MIB)
-    snapshot: Callable[[], list[dict[str, Any]]] = pool.snapshot
-    assert [segment["address"] for segment in snapshot()] == [tensor.data_ptr()]
+    assert [segment["address"] for segment in pool.snapshot()] == [tensor.data_ptr()]
 
 
 @workload
@@ -305,7 +300,7 @@ def profiler_takes_the_subscriber_slot() -> None:
     assert cupti.cuptiUnsubscribe(handle) == 0
 
     activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
-    profile: Any = torch.profiler.profile(activities=activities, profile_memory=True)
+    profile = torch.profiler.profile(activities=activities, profile_memory=True)
     with profile:
         rand(8, 8) @ rand(8, 8)
     assert "aten::mm" in {event.name for event in profile.events()}

@@ -1,5 +1,5 @@
-/* The stand-in libcudnn.so.9 has only the legacy API. Its descriptors keep what is needed to lay
- * out the weights of a recurrent network, and nothing else. */
+/* The stand-in libcudnn has only the legacy API. Its descriptors keep what is needed to lay out
+ * the weights of a recurrent network, and nothing else. */
 #pragma once
 
 #include <cudnn.h>
@@ -26,3 +26,7 @@ struct cudnnRNNStruct {
 struct cudnnRNNDataStruct {
   size_t tokens;
 };
+
+static inline size_t workspace_bytes(void) {
+  return setting("GPUSIM_CUDNN_WORKSPACE_BYTES", 0);
+}

@@ -122,7 +122,7 @@ cudnnStatus_t cudnnGetRNNTempSpaceSizes(cudnnHandle_t handle, cudnnRNNDescriptor
   size_t gate_values =
       input->tokens * rnn->layers * rnn->directions * rnn->gates * rnn->hidden_size;
   if (workspace_size) {
-    *workspace_size = setting("GPUSIM_CUDNN_WORKSPACE_BYTES", 0);
+    *workspace_size = workspace_bytes();
   }
   if (reserve_size) {
     *reserve_size = mode == CUDNN_FWD_MODE_TRAINING ? gate_values * element_size(rnn) : 0;

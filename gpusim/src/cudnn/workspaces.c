@@ -1,10 +1,6 @@
 /* Choosing algorithms and sizing workspaces. There is one algorithm, and its needs are invented. */
 #include "descriptors.h"
 
-static size_t workspace_bytes(void) {
-  return setting("GPUSIM_CUDNN_WORKSPACE_BYTES", 0);
-}
-
 static cudnnStatus_t give_workspace_size(size_t *size) {
   *size = workspace_bytes();
   return CUDNN_STATUS_SUCCESS;
