@@ -1,6 +1,6 @@
 """A job that times one allocation and free, with and without PyTorch's recorder, on request.
 
-It reads a mode from each line of standard input, and answers with nanoseconds.
+Each order on its standard input is a mode or "flat out". It answers with nanoseconds.
 """
 
 import sys

@@ -63,11 +63,11 @@ def scan_share() -> None:
         command = [str(GPULEAK), "trace", "-o", folder, "--", sys.executable, str(HERE / "scan_cost.py")]
         began = time.monotonic()
         subprocess.run(command, check=True, capture_output=True)
-        seconds = time.monotonic() - began
+        elapsed = time.monotonic() - began
         (process,) = json.loads(Path(folder, "report.json").read_text())["processes"]
     spent = process["holder_scan_seconds"]
     print("Holder scans in a job with a million Python objects, whose dead cycles call for full scans")
-    print(f"  {process['holder_scans']} scans took {spent:.2f} s of {seconds:.0f} s   {spent / seconds:.1%}")
+    print(f"  {process['holder_scans']} scans took {spent:.2f} s of {elapsed:.0f} s   {spent / elapsed:.1%}")
 
 
 def step_cost() -> None:

@@ -75,6 +75,8 @@ def frame_seconds(trace: str) -> float:
     with subprocess.Popen(
         [GPULEAK, "tui", trace], stdin=theirs, stdout=theirs, env=environment, start_new_session=True
     ) as view:
+        # With this end open, a view that dies would leave the reads below waiting for ever.
+        os.close(theirs)
         shown = b""
         while b"Verdict" not in shown:
             shown += os.read(screen, 1 << 16)
@@ -86,6 +88,7 @@ def frame_seconds(trace: str) -> float:
             while select.select([screen], [], [], 0.005)[0]:
                 os.read(screen, 1 << 16)
         os.write(screen, b"q")
+    os.close(screen)
     return statistics.median(later - earlier for earlier, later in pairwise(times)) / 1e9
 
 

@@ -1,4 +1,4 @@
-"""Measures gpuleak beside PyTorch's own recorder, in turn, on the same work."""
+"""Usage: run.py [NAME...]. Measures gpuleak beside PyTorch's own recorder, in turn, on the same work."""
 
 import os
 import sys
@@ -19,5 +19,7 @@ BENCHES: dict[str, Callable[[], None]] = {
     "scaling": scaling,
     "views": views,
 }
+if unknown := [name for name in sys.argv[1:] if name not in BENCHES]:
+    sys.exit(f"No bench is named {unknown[0]}. Choose from: {', '.join(BENCHES)}")
 for name in sys.argv[1:] or BENCHES:
     BENCHES[name]()

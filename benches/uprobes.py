@@ -6,9 +6,8 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-BUILT = Path(__file__).parent.parent / "target/release"
+from workers import BUILT, GPULEAK
 
 
 @contextmanager
@@ -27,7 +26,7 @@ def running(*command: object) -> Iterator["subprocess.Popen[str]"]:
 def attached(pid: int) -> Iterator[None]:
     with (
         tempfile.TemporaryDirectory() as folder,
-        running(BUILT / "gpuleak", "attach", pid, "-o", folder) as gpuleak,
+        running(GPULEAK, "attach", pid, "-o", folder) as gpuleak,
     ):
         yield
         gpuleak.send_signal(signal.SIGINT)

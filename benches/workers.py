@@ -23,9 +23,9 @@ class Worker:
     def __init__(self, process: "subprocess.Popen[str]") -> None:
         self.process = process
 
-    def ask(self, mode: str) -> float:
+    def ask(self, order: str) -> float:
         assert self.process.stdin and self.process.stdout
-        print(mode, file=self.process.stdin, flush=True)
+        print(order, file=self.process.stdin, flush=True)
         return float(self.process.stdout.readline())
 
 
