@@ -1,4 +1,4 @@
-//! Hands a buffer to "another library" at each turn, which never frees it. `--fixed` only lends it.
+//! Forgets a buffer at each turn, as if a library took it and never freed it. `--fixed` drops it.
 //!
 //! Usage: cudarc-leak [--fixed] [TURNS [MILLISECONDS_PER_TURN]]
 
