@@ -108,6 +108,25 @@ def test_threads_may_allocate_while_the_job_ends(tmp_path):
     assert trace_source(tmp_path, source).process["holder_scans"] > 1
 
 
+def test_the_last_scan_leaves_no_daemon_thread_inside_pytorch(tmp_path):
+    """Untraced, the thread never gets the GIL again. Inside PyTorch, its end would abort the job."""
+    source = """
+        import atexit, threading, time
+        woken = threading.Event()
+        atexit.register(woken.set)
+        import torch
+        def work():
+            woken.wait()
+            until = time.monotonic() + 0.1
+            while time.monotonic() < until:
+                torch.empty(8, device="cuda")
+            threading.Event().wait()
+        kept = [torch.empty(8, device="cuda"), [[[] for _ in range(1000)] for _ in range(500)]]
+        threading.Thread(target=work, daemon=True).start()
+    """
+    trace_source(tmp_path, source).assert_sound()
+
+
 def test_atexit_works_as_before(tmp_path):
     source = """
         import atexit, weakref, torch

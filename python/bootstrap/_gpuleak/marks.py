@@ -8,7 +8,7 @@ from collections import defaultdict
 from types import ModuleType
 from typing import Any, Callable
 
-from . import allocator, holders, identity
+from . import allocator, daemons, holders, identity
 from .agent import Agent
 from .budget import Budget
 from .interrupts import came_from_signal_handler
@@ -157,6 +157,8 @@ class Marker:
         finally:
             self.agent.python_ending()
             holders.exit_entries.clear()
+        if self.backend:
+            self.safely(daemons.wait_until_asleep)()
 
     def mark_exit(self, scans_all: bool = False) -> None:
         if self.backend and not self.ended and not self.paused:

@@ -1,0 +1,47 @@
+"""Keeps gpuleak's work at the exit from leaving a daemon thread inside PyTorch.
+
+CPython ends a thread that asks for the GIL while it finalizes, and inside PyTorch that aborts the process.
+The last scan holds the GIL for so long that a thread which slept is woken, and gets as far as its next call.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+
+from .interrupts import came_from_signal_handler
+
+PATIENCE_S = 0.25
+
+
+def wait_until_asleep() -> None:
+    """A thread that never sleeps is left at a random place, as it is without gpuleak."""
+    others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
+    ids = [thread.native_id for thread in others if thread.native_id]
+    deadline = time.monotonic() + PATIENCE_S
+    while time.monotonic() < deadline:
+        # Reading a state lets go of the GIL, so it holds only if no thread has run meanwhile.
+        before = list(map(run_time_ns, ids))
+        if not any(map(is_runnable, ids)) and list(map(run_time_ns, ids)) == before:
+            return
+        time.sleep(0.001)
+
+
+def run_time_ns(native_id: int) -> int | None:
+    try:
+        # Linux's number for a thread's clock. `pthread_getcpuclockid` may crash on a thread that has ended.
+        return time.clock_gettime_ns(~native_id << 3 | 6)
+    except OSError as error:
+        if came_from_signal_handler(error):
+            raise
+        return None
+
+
+def is_runnable(native_id: int) -> bool:
+    try:
+        with open(f"/proc/self/task/{native_id}/stat", "rb", buffering=0) as stat:
+            return stat.read(512).rpartition(b") ")[2].startswith(b"R")
+    except OSError as error:
+        if came_from_signal_handler(error):
+            raise
+        return False
