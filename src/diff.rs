@@ -1,5 +1,6 @@
 //! `gpuleak diff`.
 
+use std::borrow::Cow;
 use std::process::ExitCode;
 use std::slice;
 
@@ -27,7 +28,10 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
     let traces = [choose_process(&good, arguments.rank, None)?, choose_process(&bad, arguments.rank, None)?];
     let runs = [run(traces[0], arguments)?, run(traces[1], arguments)?];
     let comparison = Comparison::of(runs, |side, position| {
-        traces[side].is_whole_at(position).then(|| traces[side].ledger_at(position)).transpose()
+        traces[side]
+            .is_whole_at(position)
+            .then(|| traces[side].ledger_at(position).map(Cow::into_owned))
+            .transpose()
     })?;
 
     let sides = [0, 1].map(|side| {
@@ -51,7 +55,7 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
             let at = Place { name: spot.name.clone(), position: spot.position };
             Ok(Scene::in_ledger(
                 &traces[side].process,
-                &traces[side].ledger_at(at.position)?,
+                traces[side].ledger_at(at.position)?.as_ref(),
                 device,
                 at,
                 None,

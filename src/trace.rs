@@ -1,5 +1,6 @@
 //! Traces on disk, opened for reading.
 
+use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -95,7 +96,7 @@ impl Trace {
             };
             trace.learn(notes)?;
             let end = trace.reader.get_mut().end();
-            trace.last = trace.ledger_at(end)?;
+            trace.last = trace.replay_to(end)?;
             Ok(trace)
         };
         open().with_context(|| path.display().to_string())
@@ -185,7 +186,15 @@ impl Trace {
         Ok(marks)
     }
 
-    pub fn ledger_at(&self, position: Position) -> Result<Ledger> {
+    pub fn ledger_at(&self, position: Position) -> Result<Cow<'_, Ledger>> {
+        if position == self.last.position() {
+            Ok(Cow::Borrowed(&self.last))
+        } else {
+            self.replay_to(position).map(Cow::Owned)
+        }
+    }
+
+    fn replay_to(&self, position: Position) -> Result<Ledger> {
         let mut reader = self.reader.borrow_mut();
         let mut ledger = Ledger::from(reader.keyframe_before(position)?);
         reader.replay(ledger.position(), position, &mut |stretch| ledger.follow(stretch))?;
@@ -201,7 +210,7 @@ impl Trace {
                 visit(ledger);
             }
         };
-        stop(&self.ledger_at(first)?);
+        stop(self.ledger_at(first)?.as_ref());
         self.follow(first, last, |ledger, _| stop(ledger))
     }
 
@@ -240,7 +249,12 @@ impl Trace {
         reader.gaps().get(next).is_none_or(|gap| position <= gap.start)
     }
 
-    pub fn kept_events(&self) -> u64 {
+    /// Those that `--max-size` took out. A snapshot's gap is no such thing.
+    pub fn thinned_events(&self) -> u64 {
+        if self.process.is_imported { 0 } else { self.last.position() - self.kept_events() }
+    }
+
+    fn kept_events(&self) -> u64 {
         self.last.position() - self.gaps().iter().map(|gap| gap.end - gap.start).sum::<u64>()
     }
 

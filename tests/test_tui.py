@@ -5,10 +5,24 @@ import re
 import signal
 import termios
 import xml.etree.ElementTree as ElementTree
+from pathlib import Path
 
 import pytest
 from attaching import job, needs_privilege
-from harness import BUILT, GPULEAK, JOBS, PYTHON, SAMPLES, Traced, device, gpuleak, line_of, script, svg_texts
+from harness import (
+    BUILT,
+    GPULEAK,
+    JOBS,
+    PYTHON,
+    SAMPLES,
+    Traced,
+    device,
+    gpuleak,
+    line_of,
+    run,
+    script,
+    svg_texts,
+)
 from terminal import opened, wait_until
 
 WATCHED = JOBS / "watched.py"
@@ -132,6 +146,43 @@ def test_sigterm_gives_the_terminal_back_and_ends_the_job(terminal, tmp_path, pr
     terminal.shows("live 512 B")
     os.kill(int((tmp_path / "pid").read_text()), signal.SIGTERM)
     terminal.shows("killed by SIGTERM", "status=143", scrolled=True)
+    terminal.assert_restored()
+
+
+def test_sigterm_gives_the_terminal_back_from_a_finished_trace(terminal, tmp_path):
+    terminal.start("sh", "-c", 'echo $$ > pid; exec "$@"', "sh", GPULEAK, "tui", KEEP)
+    terminal.shows("Verdict")
+    os.kill(int((tmp_path / "pid").read_text()), signal.SIGTERM)
+    terminal.shows("status=")
+    terminal.assert_restored()
+
+
+def test_a_job_that_was_let_go_on_has_the_keyboard(terminal, tmp_path):
+    source = """
+        import getpass, os
+        open("pid", "w").write(str(os.getpid()))
+        name = input("name? ")
+        print("hello", name.upper(), getpass.getpass("secret? ").upper())
+    """
+    watch(terminal, script(tmp_path, source))
+    terminal.shows("name?")
+    terminal.press("q", "g")
+    wait_until(lambda: "Overview" not in (screen := terminal.screen()) and "name?" in screen)
+
+    terminal.press("C-z")
+    terminal.shows("Stopped")
+    terminal.assert_restored()
+    status = Path(f"/proc/{(tmp_path / 'pid').read_text()}/status")
+    wait_until(lambda: "T (stopped)" in status.read_text())
+    terminal.start("fg")
+    pane = terminal.tmux("display", "-p", "#{pane_tty}").strip()
+    wait_until(lambda: "-icanon" in run("stty", "-a", "-F", pane).stdout)
+
+    terminal.press(*"ada", "Enter")
+    terminal.shows("secret?")
+    terminal.press(*"xyzzy", "Enter")
+    screen = terminal.shows("hello ADA XYZZY", "status=0")
+    assert screen.split().count("ada") == 1 and "xyzzy" not in screen
     terminal.assert_restored()
 
 

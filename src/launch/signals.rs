@@ -75,6 +75,17 @@ impl Inherited {
         unsafe { command.pre_exec(restore) };
     }
 
+    /// Runs `work` on a thread that has the signals blocked, as all that it starts will, while this one has not.
+    pub fn interruptibly<T: Send>(self, work: impl FnOnce() -> T + Send) -> T {
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(work);
+            let taken = self.blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK);
+            let result = worker.join();
+            let _ = taken.and_then(|blocked| blocked.thread_set_mask());
+            result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
     /// Once the traces are whole, a new Ctrl-C may cut the report short.
     pub fn allow_interruption(self) {
         if !self.blocked.contains(SIGINT) {

@@ -1,8 +1,6 @@
 //! The findings of a run, and its out-of-memory errors. The fields are the JSON format.
 
-use gpuleak_analysis::{
-    Cache, Case, Failure, Finding, FrameId, Holding, Kind, Process, Severity, findings_of,
-};
+use gpuleak_analysis::{Cache, Case, Failure, Finding, FrameId, Holding, Kind, Process, Severity};
 use gpuleak_format::{Device, Memory, Origin, Role, StackId};
 use serde::Serialize;
 
@@ -100,9 +98,8 @@ fn site(process: &Process, site: Option<FrameId>) -> Option<Site<'_>> {
 }
 
 impl<'a> FindingReport<'a> {
-    /// Worst first.
-    pub fn all(cases: &[Case<'a>]) -> Vec<Self> {
-        let found = findings_of(cases);
+    /// `found` is what `findings_of` gives for the cases.
+    pub fn all(cases: &[Case<'a>], found: Vec<(usize, Finding)>) -> Vec<Self> {
         let found = found.into_iter().map(|(index, finding)| Self::of(cases[index].process, finding));
         ranks::merged(found.collect(), cases.iter().map(|case| case.process))
     }

@@ -28,11 +28,11 @@ pub fn notices(trace: &Trace) -> Vec<String> {
             count(stacks, "stack")
         )
     }));
-    if !process.is_imported && trace.kept_events() < trace.last.position() {
+    if let thinned @ 1.. = trace.thinned_events() {
         notices.push(format!(
             "{} were thinned out, to keep the trace under --max-size. Marks, peaks and live blocks are exact; \
              findings and loop marks count only the iterations that were kept, and miss growth that is rare in those",
-            count(trace.last.position() - trace.kept_events(), "old event")
+            count(thinned, "old event")
         ));
     }
     notices.extend(process.notices.iter().cloned());

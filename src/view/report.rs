@@ -1,10 +1,9 @@
 //! What a report holds. Its fields are the JSON format: add freely, rename none.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use gpuleak_analysis::{Case, DeviceLedger, Failure, MarkBook, Process, Severity};
+use gpuleak_analysis::{Case, DeviceLedger, Failure, MarkBook, Process, Severity, findings_of};
 use gpuleak_format::{
     BlockState, Device, Ending, Figures, Frame, Layer, Losses, Mark, MarkKind, Memory, Snapshot, Sum,
 };
@@ -161,7 +160,7 @@ pub struct Segments {
 impl<'a> Report<'a> {
     pub fn of(traces: &'a [Trace]) -> Result<Self> {
         let cases = traces.iter().map(Trace::case).collect::<Result<Vec<_>>>()?;
-        let findings = FindingReport::all(&cases);
+        let findings = FindingReport::all(&cases, findings_of(&cases));
         Ok(Self {
             schema: SCHEMA,
             complete: traces.iter().all(|trace| trace.shortfall.is_none() && trace.process.lost_events == 0),
@@ -227,7 +226,7 @@ impl<'a> ProcessReport<'a> {
             ledger_mismatches: process.ledger_mismatches,
             losses: process.losses,
             attached: process.before_attach.is_some() && !process.is_imported,
-            thinned_events: if process.is_imported { 0 } else { trace.last.position() - trace.kept_events() },
+            thinned_events: trace.thinned_events(),
             run: &process.identity.run,
             trace: trace.path.file_name().unwrap_or_default().to_string_lossy().into(),
             command: &process.identity.command,
@@ -255,11 +254,7 @@ impl<'a> DeviceReport<'a> {
         let failure = Failure::all(&case).into_iter().find(|failure| failure.device == device);
         let (sees_driver, end) =
             (trace.process.sees(Layer::Driver), Moment::last_of(trace).find(trace, device)?);
-        let ledger = &if end.position == trace.last.position() {
-            Cow::Borrowed(&trace.last)
-        } else {
-            Cow::Owned(trace.ledger_at(end.position)?)
-        };
+        let ledger = &trace.ledger_at(end.position)?;
         let at_end = |shown| {
             Holdings::of(trace, Scene::in_ledger(&trace.process, ledger, device, end.clone(), None, shown))
         };

@@ -47,7 +47,7 @@ impl<'a> Scene<'a> {
             at.find(trace, device)?
         };
         let since = since.map(|since| since.find_before(&at, trace, device)).transpose()?;
-        Ok(Self::in_ledger(&trace.process, &trace.ledger_at(at.position)?, device, at, since, shown))
+        Ok(Self::in_ledger(&trace.process, trace.ledger_at(at.position)?.as_ref(), device, at, since, shown))
     }
 
     pub fn in_ledger(

@@ -79,7 +79,7 @@ impl Subject {
     }
 
     /// Until `nudges` is closed. A nudge asks for an edition now.
-    pub fn survey(&self, nudges: &Receiver<()>, editions: &Sender<Edition>) {
+    pub fn survey(&self, mut opened: Vec<Trace>, nudges: &Receiver<()>, editions: &Sender<Edition>) {
         let (mut seen, mut due, mut is_nudged) = (None, Instant::now(), false);
         loop {
             let now = (self.is_running(), self.files());
@@ -89,7 +89,7 @@ impl Subject {
             let is_due = is_nudged || Instant::now() >= due || seen.as_ref().map(shape) != Some(shape(&now));
             if is_due && seen.as_ref() != Some(&now) {
                 let began = Instant::now();
-                let _ = editions.send(self.edition());
+                let _ = editions.send(self.edition(std::mem::take(&mut opened)));
                 (seen, due) =
                     (Some(now), Instant::now() + SHORTEST_PAUSE.max(began.elapsed() * PAUSE_PER_SURVEY));
             }
@@ -100,10 +100,14 @@ impl Subject {
         }
     }
 
-    pub fn edition(&self) -> Edition {
+    /// Of `opened`, it takes those that have ended, and so cannot have grown since.
+    pub fn edition(&self, opened: Vec<Trace>) -> Edition {
+        let ended = opened.into_iter().filter(|trace| trace.process.ending.is_some());
+        let mut ended: FxHashMap<_, _> = ended.map(|trace| (trace.path.clone(), trace)).collect();
         let mut edition = Edition { is_running: self.is_running(), ..Edition::default() };
         for (path, ..) in self.files() {
-            match Trace::open(&path).and_then(|trace| trace.case().map(drop).map(|()| trace)) {
+            let trace = ended.remove(&path).map_or_else(|| Trace::open(&path), Ok);
+            match trace.and_then(|trace| trace.case().map(drop).map(|()| trace)) {
                 Ok(trace) => edition.traces.push(trace),
                 Err(error) => edition.notices.push(inert(&format!("{error:#}"))),
             }
@@ -126,7 +130,8 @@ impl Edition {
             .flat_map(|(index, trace)| trace.devices().into_iter().map(move |device| (index, device)))
             .collect();
         let target_of = |wanted| self.targets.binary_search(&wanted).unwrap_or(0);
-        for (index, finding) in findings_of(&cases) {
+        let found = findings_of(&cases);
+        for &(index, ref finding) in &found {
             let all = finding.sites.iter().map(|(_, bytes)| *bytes as f64).sum::<f64>().max(1.0);
             for (rate, (site, bytes)) in finding
                 .bytes_per_iteration
@@ -146,7 +151,7 @@ impl Edition {
             .map(|(index, failure)| target_of((index, failure.device)))
             .next();
 
-        let reports = FindingReport::all(&cases);
+        let reports = FindingReport::all(&cases, found);
         self.verdict = verdict(&reports, &cases);
         let finding = |report: &FindingReport| {
             let index = cases.iter().position(|case| std::ptr::eq(case.process, report.process)).unwrap_or(0);

@@ -1,5 +1,6 @@
 //! Answers the view's requests, and keeps its picture up with the traces.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -59,11 +60,12 @@ impl Watcher {
         }
     }
 
-    pub fn serve(mut self, requests: &Receiver<Request>, updates: &Sender<Update>) {
+    /// `opened` has those of the traces that are open already.
+    pub fn serve(mut self, opened: Vec<Trace>, requests: &Receiver<Request>, updates: &Sender<Update>) {
         priority::lower();
         let ((nudge, nudges), (publish, editions), subject) =
             (crossbeam_channel::bounded(1), crossbeam_channel::bounded(0), self.subject.clone());
-        thread::spawn(move || subject.survey(&nudges, &publish));
+        thread::spawn(move || subject.survey(opened, &nudges, &publish));
         let (mut is_stale, mut due) = (false, Instant::now());
         let send = |update| _ = updates.send(update);
         loop {
@@ -245,10 +247,9 @@ impl Watcher {
         self.remote.as_deref().filter(|_| self.edition.is_running)
     }
 
-    fn scene(&self, cursor: &Cursor) -> Result<(Ledger, Scene<'_>)> {
+    fn scene(&self, cursor: &Cursor) -> Result<(Cow<'_, Ledger>, Scene<'_>)> {
         let ((trace, device), position) = (self.shown()?, cursor.place.position);
-        let ledger =
-            if position == trace.last.position() { trace.last.clone() } else { trace.ledger_at(position)? };
+        let ledger = trace.ledger_at(position)?;
         let scene = Scene::in_ledger(&trace.process, &ledger, device, cursor.place.clone(), None, Shown::All);
         Ok((ledger, scene))
     }
