@@ -1,11 +1,12 @@
 """Starts jobs and attaches to them."""
 
+import json
 import signal
 import subprocess
 from contextlib import contextmanager
 
 import pytest
-from harness import ENVIRONMENT, GPULEAK, TIMEOUT, Traced, device
+from harness import ENVIRONMENT, GPULEAK, TIMEOUT, Traced, device, gpuleak, wait_until
 
 CAP_SYS_PTRACE, CAP_SYS_ADMIN = 19, 21
 
@@ -57,6 +58,16 @@ class Attached:
         stderr = self.process.communicate(timeout=TIMEOUT)[1]
         assert self.process.returncode == 0, stderr
         return Traced(subprocess.CompletedProcess([], 0, "", stderr), self.folder)
+
+    def wait_for_events(self, count):
+        """Lost ones count too."""
+
+        def has_enough():
+            result = gpuleak("report", self.folder, "--format", "json")
+            process = result.returncode == 0 and json.loads(result.stdout)["processes"][0]
+            return process and process["events"] + process["lost_events"] >= count
+
+        wait_until(has_enough, lambda: f"the trace has fewer than {count} events")
 
     def interrupt(self):
         self.process.send_signal(signal.SIGINT)

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 import xml.etree.ElementTree as ElementTree
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,6 +35,8 @@ HAS_GPUSIM = not ON_GPU or ((ROOT / "target/gpusim").exists() and "GPULEAK_TEST_
 needs_gpusim = pytest.mark.skipif(not HAS_GPUSIM, reason="it needs gpusim")
 # cuBLAS's workspace differs between cards unless it is pinned.
 ENVIRONMENT = {**os.environ, "CUBLAS_WORKSPACE_CONFIG": ":4096:2:16:8", "PYTHONDONTWRITEBYTECODE": "1"}
+# For a job that imports one of the modules in jobs/.
+WITH_JOBS = {"PYTHONPATH": str(JOBS)}
 
 
 def run(*command, env=None, **options):
@@ -43,6 +46,14 @@ def run(*command, env=None, **options):
 
 def gpuleak(*arguments, **options):
     return run(GPULEAK, *arguments, **options)
+
+
+def wait_until(condition, describe=lambda: ""):
+    deadline = time.monotonic() + TIMEOUT
+    while not (result := condition()):
+        assert time.monotonic() < deadline, describe()
+        time.sleep(0.05)
+    return result
 
 
 def device(devices=1, memory_mib=None, simulated=not ON_GPU):
@@ -148,9 +159,7 @@ def generated(folder, ranks=1, steps=50, kept_per_step=1):
 def trace_probed(folder, probe, source, **options):
     """For a job that drives the hook without PyTorch, and so starts at once."""
     job = script(folder, "import probe\n" + textwrap.dedent(source))
-    return trace(
-        folder, PYTHON, job, probe, **{**options, "env": {"PYTHONPATH": str(JOBS), **options.get("env", {})}}
-    )
+    return trace(folder, PYTHON, job, probe, **{**options, "env": {**WITH_JOBS, **options.get("env", {})}})
 
 
 def line_of(path, text):

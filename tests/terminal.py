@@ -5,15 +5,7 @@ import time
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 
-from harness import TIMEOUT, run
-
-
-def wait_until(condition, describe=lambda: ""):
-    deadline = time.monotonic() + TIMEOUT
-    while not (result := condition()):
-        assert time.monotonic() < deadline, describe()
-        time.sleep(0.05)
-    return result
+from harness import run, wait_until
 
 
 class Terminal:
@@ -39,12 +31,13 @@ class Terminal:
         return self.tmux("capture-pane", "-p", *flags)
 
     def shows(self, *texts, scrolled=False):
-        flags = ["-J", "-S", "-"] if scrolled else []
-        wait_until(
-            lambda: all(text in self.screen(*flags) for text in texts),
-            lambda: f"no {texts} in\n{self.screen()}",
-        )
-        return self.screen(*flags)
+        """Returns the very screen that had them all, as a later one may be half drawn."""
+
+        def screen_with_texts():
+            screen = self.screen(*(["-J", "-S", "-"] if scrolled else []))
+            return all(text in screen for text in texts) and screen
+
+        return wait_until(screen_with_texts, lambda: f"no {texts} in\n{self.screen()}")
 
     def assert_restored(self):
         assert self.tmux("display", "-p", "#{alternate_on} #{mouse_any_flag} #{cursor_flag}") == "0 0 1\n"

@@ -23,16 +23,17 @@ from harness import (
     ON_GPU,
     PYTHON,
     ROOT,
+    WITH_JOBS,
     device,
     gpuleak,
     line_of,
     run,
     script,
     trace,
+    wait_until,
 )
 
 ON_REQUEST = JOBS / "on_request.py"
-WITH_JOBS = {"PYTHONPATH": str(JOBS)}
 PLAIN = {"GPULEAK_PLAIN_UPROBES": "1"}
 CHURNS = """
     import sys, probe
@@ -61,7 +62,6 @@ def test_a_leak_is_found_in_mid_run_and_the_job_goes_on(tmp_path):
         attached(tmp_path, training.pid, before=device()) as tracer,
     ):
         live = int(tell(training, 30))
-        time.sleep(0.2)
         traced = tracer.interrupt()
         assert int(tell(training, 1)) == live + MIB
     assert_growth(traced)
@@ -100,7 +100,6 @@ def test_a_job_in_namespaces_of_its_own_under_a_seccomp_filter(tmp_path, env):
     container = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", inside]
     with job(tmp_path, *container) as training, attached(tmp_path, training.pid, env=env) as tracer:
         live = int(tell(training, 30))
-        time.sleep(0.2)
         traced = tracer.interrupt()
         assert int(tell(training, 1)) == live + MIB
     assert not list((tmp_path / "private").iterdir())
@@ -110,9 +109,22 @@ def test_a_job_in_namespaces_of_its_own_under_a_seccomp_filter(tmp_path, env):
 
 @needs_privilege
 def test_gpuleak_itself_may_be_in_a_pid_namespace(tmp_path):
-    inside = f"{BUILT}/examples/cudarc-leak 100000 10 & exec {GPULEAK} attach $! -o run --duration 1s"
+    inside = f"""
+        {BUILT}/examples/cudarc-leak 6000 10 & job=$!
+        (until {GPULEAK} report run 2>&1 | grep -q "native-leak (leak)"; do sleep 0.1; done; kill -INT $$) &
+        exec {GPULEAK} attach $job -o run
+    """
     result = run(*device(), "unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", inside, cwd=tmp_path)
-    assert "native-leak" in result.stderr
+    assert result.returncode == 0 and "native-leak" in result.stderr and "left running" in result.stderr
+
+
+@needs_privilege
+def test_a_duration_ends_the_attach_and_not_the_job(tmp_path, probe):
+    with job(tmp_path, PYTHON, script(tmp_path, CHURNS), probe, env=WITH_JOBS) as worker:
+        began = time.monotonic()
+        with attached(tmp_path, worker.pid, "--duration", "1s") as tracer:
+            tracer.wait()
+        assert time.monotonic() - began >= 1 and tell(worker, 1) == "2\n"
 
 
 @needs_privilege
@@ -126,8 +138,9 @@ def test_a_rust_program_that_has_been_deleted_since(tmp_path, env, is_fixed):
         ):
             time.sleep(0.01)
         os.remove(program)
-        with attached(tmp_path, rust.pid, "--duration", "1s", env=env) as tracer:
-            traced = tracer.wait()
+        with attached(tmp_path, rust.pid, env=env) as tracer:
+            tracer.wait_for_events(200)
+            traced = tracer.interrupt()
         assert rust.poll() is None
     line = line_of(EXAMPLES / "cudarc_leak/main.rs", "alloc_zeros")
     found = [(leak["kind"], leak["site"]["line"], leak["bytes_per_iteration"]) for leak in traced.faults]
@@ -245,10 +258,11 @@ def test_fifty_attaches_leave_nothing_behind_even_if_gpuleak_is_killed(tmp_path,
                 tracer.process.kill() if turn % 2 else tracer.interrupt()
             reports, earlier = int(tell(worker)), reports
             assert reports > earlier
-        deadline = time.monotonic() + 30
-        while any(is_in_kernel(*thing) for thing in held) and time.monotonic() < deadline:
-            time.sleep(0.1)
-        assert len(held) > 500 and not [thing for thing in held if is_in_kernel(*thing)]
+        assert len(held) > 500
+        wait_until(
+            lambda: not any(is_in_kernel(*thing) for thing in held),
+            lambda: f"the kernel still has {[thing for thing in held if is_in_kernel(*thing)]}",
+        )
         assert [code_of(worker, name) for name in libraries] == before
 
 
@@ -303,6 +317,7 @@ def test_losses_are_counted_by_cause_while_gpuleak_is_stopped(tmp_path, probe):
         tracer.process.send_signal(signal.SIGSTOP)
         reports = int(tell(worker, 600_000))
         tracer.process.send_signal(signal.SIGCONT)
+        tracer.wait_for_events(reports)
         traced = tracer.interrupt()
     process = traced.process
     assert process["lost_events"] == process["losses"]["full_ring"] == reports - process["events"] > 0

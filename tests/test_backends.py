@@ -4,10 +4,9 @@ import json
 
 import pytest
 from attaching import UNPRIVILEGED, needs_privilege
-from harness import BUILT, JOBS, MIB, ROOT, device, needs_gpusim, trace, trace_source
+from harness import BUILT, MIB, ROOT, WITH_JOBS, device, needs_gpusim, trace, trace_source
 
 EBPF = ["--backend", "ebpf"]
-WITH_DRIVER = {"PYTHONPATH": str(JOBS)}
 TRAINING = """
     import ctypes, sys, torch, driver
     model = torch.nn.Linear(2048, 2048).cuda()
@@ -24,7 +23,7 @@ TRAINING = """
 @needs_privilege
 @pytest.mark.parametrize("mode", ["backend:native", "expandable_segments:True"])
 def test_uprobes_give_the_driver_layer_that_cupti_gives(tmp_path, mode):
-    env = {**WITH_DRIVER, "PYTORCH_CUDA_ALLOC_CONF": mode}
+    env = {**WITH_JOBS, "PYTORCH_CUDA_ALLOC_CONF": mode}
     probed, subscribed = (
         trace_source(tmp_path, TRAINING, flags=["--backend", name], env=env) for name in ("ebpf", "cupti")
     )
@@ -69,7 +68,7 @@ def test_a_rust_program_is_seen_from_its_first_call(tmp_path, flags, env):
 
 @needs_privilege
 def test_auto_takes_uprobes_when_another_tool_has_the_injection_variable(tmp_path):
-    traced = trace_source(tmp_path, TRAINING, env={**WITH_DRIVER, "CUDA_INJECTION64_PATH": "libm.so.6"})
+    traced = trace_source(tmp_path, TRAINING, env={**WITH_JOBS, "CUDA_INJECTION64_PATH": "libm.so.6"})
     assert [(found["kind"], found["bytes_per_iteration"]) for found in traced.faults] == [
         ("native-leak", 2 * MIB)
     ]
@@ -77,6 +76,6 @@ def test_auto_takes_uprobes_when_another_tool_has_the_injection_variable(tmp_pat
 
 
 def test_without_privilege_trace_says_so_once_and_keeps_the_live_layer(tmp_path):
-    traced = trace_source(tmp_path, TRAINING, before=[*UNPRIVILEGED, *device()], flags=EBPF, env=WITH_DRIVER)
+    traced = trace_source(tmp_path, TRAINING, before=[*UNPRIVILEGED, *device()], flags=EBPF, env=WITH_JOBS)
     assert traced.result.stdout == "0\n" and traced.result.stderr.count("Kubernetes") == 1
     assert traced.marks("exit")[0]["live_bytes"] and traced.marks("exit")[0]["driver_bytes"] is None

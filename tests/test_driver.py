@@ -1,4 +1,4 @@
-"""The driver layer: its books, its sum against NVML, and sharing CUPTI."""
+"""The driver layer: its ledger, its sum against NVML, and sharing CUPTI."""
 
 import json
 import sysconfig
@@ -8,11 +8,11 @@ import pytest
 from attaching import UNPRIVILEGED
 from harness import (
     BUILT,
-    JOBS,
     MIB,
     ON_GPU,
     PYTHON,
     ROOT,
+    WITH_JOBS,
     device,
     needs_gpusim,
     run,
@@ -21,7 +21,6 @@ from harness import (
     trace_source,
 )
 
-WITH_DRIVER = {"PYTHONPATH": str(JOBS)}
 MODES = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
 
 
@@ -41,8 +40,10 @@ def test_the_ledger_equals_the_stand_ins_books_after_random_calls(tmp_path, seed
     assert sum(found["driver_bytes"]["pinned"] for found in devices) == books["pinned"]
 
 
-TRAINING = """
-    import time, torch, driver
+# On a GPU, NVML may never know the process by its id.
+NVML_PATIENCE_S = 3 if ON_GPU else 60
+TRAINING = f"""
+    import collected, torch, driver
     model = torch.nn.Linear(2048, 2048).cuda()
     optimizer = torch.optim.AdamW(model.parameters())
     driver.allocate(6 << 20)
@@ -58,13 +59,13 @@ TRAINING = """
         optimizer.step()
         print(torch.cuda.memory_allocated(), torch.cuda.memory_reserved())
     driver.allocate(512 << 20)
-    time.sleep(0.5)
+    collected.wait_for_nvml(lambda memory: memory["other_driver_bytes"] >= 512 << 20, {NVML_PATIENCE_S})
 """
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_each_allocator_mode_adds_up_and_gives_the_same_finding(tmp_path, mode):
-    env = {**WITH_DRIVER, "PYTORCH_CUDA_ALLOC_CONF": mode, "GPUSIM_CONTEXT_BYTES": str(300 * MIB)}
+    env = {**WITH_JOBS, "PYTORCH_CUDA_ALLOC_CONF": mode, "GPUSIM_CONTEXT_BYTES": str(300 * MIB)}
     traced = trace_source(tmp_path, TRAINING, env=env)
     traced.assert_sound()
     readings = [tuple(map(int, line.split())) for line in traced.result.stdout.splitlines()]
@@ -87,7 +88,11 @@ def test_each_allocator_mode_adds_up_and_gives_the_same_finding(tmp_path, mode):
 
 @needs_gpusim
 def test_devices_are_matched_by_uuid(tmp_path):
-    source = "import time, driver; driver.allocate(64 << 20); time.sleep(0.5)"
+    source = """
+        import collected, driver
+        driver.allocate(64 << 20)
+        collected.wait_for_nvml(lambda memory: memory["other_driver_bytes"])
+    """
     command = [
         "env",
         "CUDA_VISIBLE_DEVICES=2,0",
@@ -95,7 +100,7 @@ def test_devices_are_matched_by_uuid(tmp_path):
         PYTHON,
         script(tmp_path, source),
     ]
-    (card,) = trace(tmp_path, *command, before=[], env=WITH_DRIVER).process["devices"]
+    (card,) = trace(tmp_path, *command, before=[], env=WITH_JOBS).process["devices"]
     assert (card["device"], card["memory"]["used_bytes"], card["memory"]["unattributed_bytes"]) == (
         0,
         64 * MIB,
@@ -105,7 +110,7 @@ def test_devices_are_matched_by_uuid(tmp_path):
 
 def test_a_refused_call_is_an_oom_mark_and_no_allocation(tmp_path):
     traced = trace_source(
-        tmp_path, "import driver\ndriver.allocate(1 << 20)\ndriver.allocate(1 << 44)", env=WITH_DRIVER
+        tmp_path, "import driver\ndriver.allocate(1 << 20)\ndriver.allocate(1 << 44)", env=WITH_JOBS
     )
     (found,) = traced.report["findings"]
     assert (found["kind"], found["severity"], found["bytes"]) == ("oom", "info", 1 << 44)
@@ -125,7 +130,7 @@ def test_a_context_frees_its_allocations_but_only_the_last_reset_hides_no_leak(t
             assert allocate(1 << 21)
         cuda.cuDevicePrimaryCtxReset_v2(0)
     """
-    traced = trace_source(tmp_path, source, turns_with_reset, env=WITH_DRIVER)
+    traced = trace_source(tmp_path, source, turns_with_reset, env=WITH_JOBS)
     assert traced.marks("exit")[0]["driver_bytes"] == 0
     assert [found["kind"] for found in traced.faults] == ([] if turns_with_reset else ["native-leak"])
 
@@ -154,7 +159,7 @@ def test_no_leak_is_reported_whose_frees_may_lie_in_a_gap(tmp_path, cause):
             driver.cuda.cuMemFree_v2(address)
         os._exit(0)
     """
-    traced = trace_source(tmp_path, source, env={**WITH_DRIVER, "JAX_PLATFORMS": "cpu"})
+    traced = trace_source(tmp_path, source, env={**WITH_JOBS, "JAX_PLATFORMS": "cpu"})
     assert [(found["kind"], found["severity"]) for found in traced.report["findings"]] == [
         ("native-leak", "info")
     ]

@@ -1,6 +1,7 @@
 """What goes wrong around a job must not harm it, and the report says what is missing."""
 
 import os
+import re
 import signal
 import subprocess
 
@@ -8,9 +9,9 @@ import pytest
 from attaching import job, needs_privilege, tell
 from harness import (
     GPULEAK,
-    JOBS,
     PYTHON,
     TIMEOUT,
+    WITH_JOBS,
     Traced,
     device,
     run,
@@ -18,8 +19,8 @@ from harness import (
     trace,
     trace_probed,
     trace_source,
+    wait_until,
 )
-from terminal import wait_until
 
 CHURNS = """
 import probe
@@ -62,7 +63,7 @@ def test_every_event_of_a_killed_job_is_in_the_report(tmp_path, probe, death, nu
 def test_gpuleak_is_killed_or_told_to_end(tmp_path, probe, number):
     command = [GPULEAK, "trace", "-o", "run", "--", PYTHON, "-c", CHURNS, probe]
     with job(
-        tmp_path, *command, env={"PYTHONPATH": str(JOBS), "TMPDIR": str(tmp_path)}, stderr=subprocess.DEVNULL
+        tmp_path, *command, env={**WITH_JOBS, "TMPDIR": str(tmp_path)}, stderr=subprocess.DEVNULL
     ) as process:
         wait_until(lambda: run(GPULEAK, "report", tmp_path / "run").stdout.count("1,000 events"))
         process.send_signal(number)
@@ -140,11 +141,14 @@ def test_threads_that_allocate_while_the_job_ends(tmp_path):
         torch.empty(1, device="cuda")
         for _ in range(4):
             threading.Thread(target=churn, daemon=True).start()
-        time.sleep(0.5)
+        while torch.cuda.memory_stats()["allocation.all.allocated"] < 20_000:
+            time.sleep(0.01)
     """
-    # PyTorch itself may abort when CPython ends such a thread.
+    # PyTorch itself may abort when CPython ends such a thread. If two do so at once, the message is
+    # "terminate called recursively".
     traced = trace_source(tmp_path, source, status=None)
-    assert traced.result.returncode == 0 or "terminate called without an active" in traced.result.stderr
+    status, stderr = traced.result.returncode, traced.result.stderr
+    assert status == 0 or re.search("terminate called (without an active|recursively)", stderr), stderr
     assert (
         traced.process["events"] > 1000 and traced.marks("exit") and traced.process["ledger_mismatches"] == 0
     )
@@ -154,17 +158,20 @@ def test_forks_while_other_threads_are_in_the_hook(tmp_path, probe):
     source = """
         import os, threading
         probe.library.churn(1)
-        threads = [threading.Thread(target=probe.library.churn, args=(200_000,)) for _ in range(2)]
+        forks, rounds = 0, []
+        def churn():
+            while forks < 20 or len(rounds) < 40:
+                rounds.append(probe.library.churn(10_000))
+        threads = [threading.Thread(target=churn) for _ in range(2)]
         [thread.start() for thread in threads]
-        forks = 0
         while any(thread.is_alive() for thread in threads):
             if (child := os.fork()) == 0:
                 probe.library.report_unlocked(512)
                 os._exit(7)
             assert os.waitpid(child, 0)[1] == 7 << 8
             forks += 1
-        print(forks)
+        print(len(rounds))
     """
     traced = trace_probed(tmp_path, probe, source)
     traced.assert_sound()
-    assert traced.process["events"] == 800_002 and int(traced.result.stdout) > 0
+    assert traced.process["events"] == 2 + 20_000 * int(traced.result.stdout) > 800_000

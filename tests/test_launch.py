@@ -7,7 +7,19 @@ import subprocess
 import time
 
 import pytest
-from harness import ENVIRONMENT, GPULEAK, JOBS, PYTHON, TIMEOUT, gpuleak, run, script, trace, trace_source
+from harness import (
+    ENVIRONMENT,
+    GPULEAK,
+    JOBS,
+    PYTHON,
+    TIMEOUT,
+    WITH_JOBS,
+    gpuleak,
+    run,
+    script,
+    trace,
+    trace_source,
+)
 
 COUNT_SIGNALS = """
     import signal, sys
@@ -96,7 +108,7 @@ def test_a_preloaded_hook_on_the_same_function_still_runs(tmp_path, probe):
         check=True,
     )
     job = "import os, probe; probe.library.change(None, 512, 0); print(os.environ['LD_PRELOAD'])"
-    traced = trace_source(tmp_path, job, probe, env={"LD_PRELOAD": str(theirs), "PYTHONPATH": str(JOBS)})
+    traced = trace_source(tmp_path, job, probe, env={"LD_PRELOAD": str(theirs), **WITH_JOBS})
     assert traced.result.stdout.startswith("theirs ") and str(theirs) in traced.result.stdout
     assert "libgpuleak" not in traced.result.stdout
     assert traced.process["events"] == 1
@@ -127,7 +139,7 @@ def test_nothing_in_the_folder_is_overwritten(tmp_path, probe):
     folder.mkdir()
     (folder / "report.txt").write_text("mine")
     job = ["--", PYTHON, "-c", "import probe; probe.library.change(None, 512, 0)", probe]
-    trace(tmp_path, GPULEAK, "trace", "-o", folder, *job, env={"PYTHONPATH": str(JOBS)})
+    trace(tmp_path, GPULEAK, "trace", "-o", folder, *job, env=WITH_JOBS)
     contents = {path.name: path.read_bytes() for path in folder.iterdir()}
     assert contents["report.txt"] == b"mine" and b"512 B" in contents["report.2.txt"]
 
@@ -142,7 +154,7 @@ def test_a_job_that_only_looks_for_a_gpu_is_told_so(tmp_path):
 
 def test_the_job_goes_on_while_gpuleak_is_stopped(tmp_path):
     source = """
-        import os, signal, torch
+        import collected, os, signal, torch
         kept = [torch.empty(128, device="cuda") for _ in range(10)]
         os.kill(os.getppid(), signal.SIGSTOP)
         for _ in range(200_000):
@@ -150,9 +162,10 @@ def test_the_job_goes_on_while_gpuleak_is_stopped(tmp_path):
         kept = [torch.empty(256, device="cuda") for _ in range(3)]
         os.kill(os.getppid(), signal.SIGCONT)
         torch.empty(1, device="cuda")
-        __import__("time").sleep(1)
+        # The snapshot at the exit needs room in the ring.
+        collected.wait_until(lambda process: process["events"] + process["lost_events"] > 400_000)
     """
-    traced = trace_source(tmp_path, source)
+    traced = trace_source(tmp_path, source, env=WITH_JOBS)
     assert not traced.report["complete"] and traced.process["lost_events"] > 100_000
     assert traced.stacks() == {(("(no Python stack)", None, None),): 3 * 1024}
 
@@ -180,5 +193,5 @@ def test_a_limit_on_file_size_shrinks_the_ring_and_kills_nothing(tmp_path, probe
         import probe
         probe.library.churn(100)
     """
-    traced = trace_source(tmp_path, source, probe, env={"PYTHONPATH": str(JOBS)})
+    traced = trace_source(tmp_path, source, probe, env=WITH_JOBS)
     assert traced.process["events"] == 200 if is_traced else not traced.folder.exists()

@@ -6,10 +6,10 @@ import pytest
 from harness import (
     BUILT,
     EXAMPLES,
-    JOBS,
     MIB,
     PYTHON,
     ROOT,
+    WITH_JOBS,
     line_of,
     run,
     script,
@@ -19,7 +19,6 @@ from harness import (
 )
 
 PLANS = ROOT / "tests/native/plans.cpp"
-WITH_DRIVER = {"PYTHONPATH": str(JOBS)}
 CALLS_PLANS = """
     import ctypes, sys, driver
     library = ctypes.CDLL(sys.argv[1])
@@ -38,7 +37,7 @@ def build_plans(folder, *flags, name="libplans.so", source=PLANS):
 
 
 def trace_plans(folder, library, *arguments):
-    return trace_source(folder, CALLS_PLANS, library, *arguments, env=WITH_DRIVER)
+    return trace_source(folder, CALLS_PLANS, library, *arguments, env=WITH_JOBS)
 
 
 def frames(finding):
@@ -126,7 +125,7 @@ def test_python_and_native_frames_interleave_in_the_order_of_their_calls(tmp_pat
     """
     library = build_plans(tmp_path, "-g")
     for python in pythons:
-        (stack,) = trace(tmp_path, python, script(tmp_path, source), library, env=WITH_DRIVER).stacks()
+        (stack,) = trace(tmp_path, python, script(tmp_path, source), library, env=WITH_JOBS).stacks()
         names = (
             "<module> outer visit callback <genexpr> innermost transform plans::execute<float> plans::reserve"
         )
@@ -140,14 +139,17 @@ def test_a_library_at_the_address_of_an_unloaded_one_has_its_own_names(tmp_path)
         build_plans(tmp_path, "-g", name="libother.so", source=tmp_path / "other.cpp"),
     )
     source = """
-        import ctypes, _ctypes, sys, driver
+        import ctypes, _ctypes, sys, collected, driver
+        # The agent's thread wakes at the first allocation, and could map memory where a library was.
+        driver.cuda.cuMemFree_v2(driver.allocate(4096))
+        collected.wait_until(lambda process: any(device["name"] for device in process["devices"]))
         for count, path in enumerate(sys.argv[1:], 1):
             library = ctypes.CDLL(path)
             print(ctypes.cast(library.transform, ctypes.c_void_p).value)
             library.transform(ctypes.c_size_t(count << 10), 0)
             _ctypes.dlclose(library._handle)
     """
-    traced = trace_source(tmp_path, source, *libraries, env=WITH_DRIVER)
+    traced = trace_source(tmp_path, source, *libraries, env=WITH_JOBS)
     assert len(set(traced.result.stdout.split())) == 1, "the address was not used again"
     assert {stack[-2][0]: size for stack, size in traced.stacks().items()} == {
         "plans::reserve": 4096,
@@ -183,7 +185,7 @@ def test_a_driver_leak_beside_training_is_told_from_pytorchs_growing_cache(tmp_p
             driver.allocate(1 << 21)
             driver.allocate(1 << 20, "cuMemAllocHost_v2")
     """
-    found = trace_source(tmp_path, source, env=WITH_DRIVER).faults
+    found = trace_source(tmp_path, source, env=WITH_JOBS).faults
     assert [
         (leak["kind"], leak["memory"], leak["bytes_per_iteration"], frames(leak)[2][1]) for leak in found
     ] == [

@@ -5,9 +5,7 @@ import sys
 from collections import Counter
 
 import pytest
-from harness import JOBS, PYTHON, line_of, script, trace, trace_source
-
-WITH_PROBE = {"PYTHONPATH": str(JOBS)}
+from harness import JOBS, PYTHON, WITH_JOBS, line_of, script, trace, trace_source
 
 
 def assert_same_stacks(traced):
@@ -40,7 +38,7 @@ def test_daemon_threads_may_allocate_while_python_ends(tmp_path, probe, pythons)
             pass
     """
     for python in pythons:
-        traced = trace(tmp_path, python, script(tmp_path, source), probe, env=WITH_PROBE)
+        traced = trace(tmp_path, python, script(tmp_path, source), probe, env=WITH_JOBS)
         assert traced.process["events"] >= 10_000
 
 
@@ -54,7 +52,7 @@ def test_a_stack_too_deep_to_keep_says_so(tmp_path, probe):
             return deep(depth - 1) if depth else probe.library.change(None, 512, 0)
         deep(20_000)
     """
-    (stack,) = trace_source(tmp_path, source, probe, env=WITH_PROBE).stacks()
+    (stack,) = trace_source(tmp_path, source, probe, env=WITH_JOBS).stacks()
     assert (stack[0][0], len(stack)) == ("(outer frames left out)", 16_385)
 
 
@@ -66,7 +64,7 @@ def test_a_total_that_moves_unseen_is_a_mismatch(tmp_path, probe):
         probe.library.change(None, 3, 1)
         probe.library.change(None, 4000, 0)
     """
-    traced = trace_source(tmp_path, source, probe, env=WITH_PROBE)
+    traced = trace_source(tmp_path, source, probe, env=WITH_JOBS)
     assert traced.process["ledger_mismatches"] == 1
     assert sorted(traced.stacks().values()) == [20, 103, 4000]
 
@@ -79,7 +77,7 @@ def test_a_long_trace_is_read_from_its_keyframes(tmp_path, probe):
         probe.library.change(probe.library.change(None, 9000, 0), -9000, 0)
         probe.library.churn(300_000)
     """
-    traced = trace_source(tmp_path, source, probe, env=WITH_PROBE)
+    traced = trace_source(tmp_path, source, probe, env=WITH_JOBS)
     traced.assert_sound()
     assert traced.process["events"] == 1_200_003
     assert traced.stacks("--at", "peak") == {

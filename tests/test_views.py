@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from harness import JOBS, ROOT, SAMPLES, gpuleak, report_of, svg_texts, trace_source
+from harness import ROOT, SAMPLES, WITH_JOBS, gpuleak, report_of, svg_texts, trace_source
 
 KEEP = SAMPLES / "fabric-loop-keep.gpuleak"
 
@@ -124,7 +124,7 @@ def test_text_from_the_job_stays_text(tmp_path, probe):
         code = compile("probe.library.change(None, 512, 0)", f"/{name}.py", "exec").replace(co_name=name)
         exec(code)
     """
-    traced = trace_source(tmp_path, source, probe, "]]>--><b>\x07", env={"PYTHONPATH": str(JOBS)})
+    traced = trace_source(tmp_path, source, probe, "]]>--><b>\x07", env=WITH_JOBS)
     assert not re.search(r"[\x00-\x09\x0b-\x1f]", traced.result.stderr)
     frames = svg_texts(traced.folder / "peak.svg")[2]
     assert [size for _, size in frames] == [512] * 3

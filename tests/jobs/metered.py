@@ -4,8 +4,8 @@ import ctypes
 import json
 import os
 import struct
-import time
 
+import collected
 import torch
 from torch import nn
 
@@ -47,7 +47,9 @@ for step in range(6):
 # A report shows NVML's highest reading, so the job ends at its highest and waits for one.
 ballast = torch.empty(512 << 20, dtype=torch.uint8, device="cuda")
 torch.cuda.synchronize()
-time.sleep(1.5)
 free, total = torch.cuda.mem_get_info()
 end = {"allocated": torch.cuda.memory_allocated(), "reserved": torch.cuda.memory_reserved()}
-print(json.dumps({"steps": steps, **end, "nvml": used_by_this_process(), "whole_device": total - free}))
+used, parts = used_by_this_process(), (end["allocated"], end["reserved"] - end["allocated"])
+if used is not None:
+    collected.wait_for_nvml(lambda memory: (memory["live_bytes"], memory["cached_bytes"]) == parts)
+print(json.dumps({"steps": steps, **end, "nvml": used, "whole_device": total - free}))
