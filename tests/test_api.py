@@ -172,7 +172,10 @@ def test_the_cell_magic_in_a_real_kernel(tmp_path):
 
     def cell(source, status="ok"):
         shown = []
-        reply = client.execute_interactive(source, timeout=TIMEOUT, output_hook=shown.append)
+        # With stop_on_error, the kernel drops a cell that comes soon after a failed one.
+        reply = client.execute_interactive(
+            source, timeout=TIMEOUT, output_hook=shown.append, stop_on_error=False
+        )
         assert reply["content"]["status"] == status, reply["content"]
         contents = [message["content"] for message in shown]
         pages = [

@@ -334,15 +334,21 @@ def test_free_waits_for_a_busy_stream() -> None:
     program = """if True:
         import torch
         side = torch.cuda.Stream()
-        tensor = torch.empty(16 << 20, dtype=torch.uint8, device="cuda")
-        with torch.cuda.stream(side):
-            torch.cuda._sleep(1_410_000_000)
-        tensor.record_stream(side)
-        del tensor
-        for _ in range(2):
+        def look():
             torch.empty(1, device="cuda")  # The allocator looks at its events when it allocates.
-            print(torch.cuda.memory_allocated(), torch.cuda.memory_stats()["active_bytes.all.current"])
-            side.synchronize()
+            return torch.cuda.memory_allocated(), torch.cuda.memory_stats()["active_bytes.all.current"]
+        for seconds in (1, 4, 16):
+            tensor = torch.empty(16 << 20, dtype=torch.uint8, device="cuda")
+            with torch.cuda.stream(side):
+                torch.cuda._sleep(seconds * 1_410_000_000)
+            tensor.record_stream(side)
+            del tensor
+            early = look()
+            if not side.query():  # Or this process was held up, and looked too late.
+                break
+        print(*early)
+        side.synchronize()
+        print(*look())
     """
     assert output(sys.executable, "-c", program) == [f"0 {16 << 20}", "0 0"]
 

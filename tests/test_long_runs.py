@@ -5,7 +5,7 @@ import json
 from harness import MIB, gpuleak, svg_texts, trace_probed, trace_source
 
 LONG = """
-    import json, random, torch
+    import json, random, torch; random.seed(0)
     weight = torch.nn.Parameter(torch.ones(256, device="cuda"))
     optimizer, history, readings, epoch = torch.optim.SGD([weight]), [], [], []
     def work():
@@ -19,14 +19,14 @@ LONG = """
         epoch = [*epoch[: step % 520], torch.empty(1024, device="cuda")]
         optimizer.step()
         readings.append(torch.cuda.memory_allocated())
-    print(json.dumps([readings, torch.cuda.max_memory_allocated(), len(old)]))
+    print(json.dumps([readings, torch.cuda.max_memory_allocated()]))
 """
 
 
 def test_a_thinned_trace_keeps_marks_peaks_origins_and_findings(tmp_path):
     traced = trace_source(tmp_path, LONG, flags=["--max-size", "1MiB"])
     traced.assert_sound()
-    (file,), (readings, peak, _) = traced.folder.glob("*.gpuleak"), json.loads(traced.result.stdout)
+    (file,), (readings, peak) = traced.folder.glob("*.gpuleak"), json.loads(traced.result.stdout)
     assert file.stat().st_size <= MIB and traced.process["thinned_events"] > traced.process["events"] / 2
     assert "were thinned out" in traced.result.stderr and not list(traced.folder.glob(".*"))
     assert [figures["live_bytes"] for figures in traced.marks("step")] == readings
@@ -41,7 +41,7 @@ def test_a_thinned_trace_keeps_marks_peaks_origins_and_findings(tmp_path):
         11: 777 * 512,
         12: 460 * 4096,
     }
-    ((finding),) = traced.faults
+    (finding,) = traced.faults
     assert (finding["site"]["line"], finding["holder"], finding["bytes"]) == (8, "history[*]", 1500 * 8192)
     assert abs(finding["bytes_per_iteration"] - 8192) < 200
 

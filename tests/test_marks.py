@@ -34,11 +34,13 @@ def test_every_mark_equals_pytorchs_counters(tmp_path, packages, settings):
 def test_threads_and_two_devices_lose_nothing(tmp_path):
     source = """
         import json, threading, torch
-        kept = []
+        kept, all_began = [], threading.Barrier(8)
         def work(index):
             optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
             for turn in range(5000):
                 block = torch.empty(1 + turn * 37 % 9000, device=index % torch.cuda.device_count())
+                if turn == 0:
+                    all_began.wait()  # A mark has figures only for the devices used so far.
                 if turn % 100 == 0:
                     kept.append(block)
                     optimizer.step()

@@ -36,16 +36,21 @@ RANK = """
             samples.append(torch.empty(2 << 20, device="cuda"))
         optimizer.step()
     dist.barrier()
+    dist.destroy_process_group()  # Or one of its threads may abort the interpreter's end.
 """
 WAITS = "import probe; probe.library.change(None, 512, 0); print(flush=True); input()"
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+@pytest.fixture
+def port():
+    """While it is bound but not listening, torchrun can take it and the kernel gives it to nobody else."""
+    with socket.socket() as reservation:
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        yield reservation.getsockname()[1]
 
 
-def test_two_torchrun_nodes_share_a_folder(tmp_path):
+def test_two_torchrun_nodes_share_a_folder(tmp_path, port):
     launcher = [
         PYTHON,
         "-m",
@@ -53,7 +58,7 @@ def test_two_torchrun_nodes_share_a_folder(tmp_path):
         "--nnodes=2",
         "--nproc-per-node=2",
         "--master-addr=127.0.0.1",
-        f"--master-port={free_port()}",
+        f"--master-port={port}",
     ]
     source = script(tmp_path, RANK)
 

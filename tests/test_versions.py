@@ -121,9 +121,7 @@ def test_resume_oom(version):
 
 
 def test_marks_and_the_driver_layer_equal_pytorchs_counters(version):
-    # A collection between the job's reading and the mark would free what torch.save leaves on 2.8.
-    source = "import gc; gc.disable()\n" + (JOBS / "marks.py").read_text()
-    traced = version.trace(source, "lightning.fabric", "lightning.pytorch")
+    traced = version.trace(JOBS / "marks.py", "lightning.fabric", "lightning.pytorch")
     marks = [(mark["kind"], mark["devices"][0]) for mark in traced.process["marks"]]
     expected = [json.loads(line) for line in traced.result.stdout.splitlines()]
     assert [[kind, *figures(mark)] for kind, mark in marks] == expected

@@ -1,12 +1,15 @@
 """Passes each kind of mark, and prints PyTorch's own counters there."""
 
 import atexit
+import gc
 import importlib
 import json
 import sys
 
 import torch
 
+# A collection could free something between a reading and its mark, or use up the time for snapshots.
+gc.disable()
 fabric_package, trainer_package = map(importlib.import_module, sys.argv[1:3])
 peaks = {}
 
