@@ -11,7 +11,7 @@ use gpuleak_bpf::Scope;
 use gpuleak_format::Ending;
 
 use crate::cli::AttachArguments;
-use crate::collect::{Collector, Inputs, Liveness, Probes, Word};
+use crate::collect::{Collector, Inputs, Liveness, Probes, Update};
 use crate::launch::folder::RunFolder;
 use crate::launch::results;
 use crate::launch::signals::{self, Inherited};
@@ -79,9 +79,9 @@ fn follow(pid: u32) -> Result<(Probes, bool)> {
     let probes = Probes::start();
     probes.follow(pid, Scope::Whole);
     // Nothing but the time comes before the answer.
-    let answer = probes.words.iter().find_map(|word| match word {
-        Word::Followed(_, result) => Some(result),
-        Word::News(_) => None,
+    let answer = probes.updates.iter().find_map(|update| match update {
+        Update::Followed(_, result) => Some(result),
+        Update::News(_) => None,
     });
     let has_probes = answer.context("the uprobes' thread failed")??;
     Ok((probes, has_probes))

@@ -57,6 +57,8 @@ pub enum Helper {
     /// Collects from the parent process until the standard input ends.
     Collect {
         folder: PathBuf,
+        #[command(flatten)]
+        limit: Limit,
     },
     /// Reads a holder scan, and prints its paths.
     Paths,

@@ -1,21 +1,22 @@
 //! The commands that read traces.
 
-use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
-use std::{fs, slice};
+use std::slice;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail};
 use clap::CommandFactory;
-use gpuleak_format::{Device, Layer, Position};
+use gpuleak_format::{Layer, Position};
 
+use crate::choice::{choose_device, choose_process};
 use crate::cli::{
     Cli, ExportArguments, ExportFormat, FlamegraphArguments, ReportArguments, ReportFormat, Selection,
     Threshold,
 };
 use crate::export::{perfetto, torch_snapshot};
 use crate::moment::Moment;
-use crate::trace::{Trace, is_named_as_trace};
+use crate::output::{check_output, print, write_file};
+use crate::trace::Trace;
 use crate::view::flamegraph::Flamegraph;
 use crate::view::report::Report;
 use crate::view::scene::{Scene, Shown};
@@ -38,29 +39,6 @@ pub fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "gpuleak", &mut script);
     print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
-}
-
-pub fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the report"),
-        _ => Ok(()),
-    }
-}
-
-pub fn check_output(output: &Path, inputs: &[&Path]) -> Result<()> {
-    let is_output = |input: &&Path| {
-        input.canonicalize().is_ok_and(|input| output.canonicalize().is_ok_and(|output| input == output))
-    };
-    ensure!(
-        !inputs.iter().any(is_output) && !is_named_as_trace(output),
-        "{}: will not write over a trace",
-        output.display()
-    );
-    Ok(())
-}
-
-pub fn write_file(output: &Path, content: &[u8]) -> Result<()> {
-    fs::write(output, content).with_context(|| format!("cannot write {}", output.display()))
 }
 
 pub fn flamegraph(arguments: &FlamegraphArguments) -> Result<ExitCode> {
@@ -127,33 +105,4 @@ fn write_scene(
     trace.shortfall.iter().for_each(say);
     say(format!("wrote {}: {}", output.display(), scene.heading()));
     Ok(ExitCode::SUCCESS)
-}
-
-pub fn choose_process(traces: &[Trace], rank: Option<u32>, pid: Option<u32>) -> Result<&Trace> {
-    let mut matching = traces.iter().filter(|trace| {
-        rank.is_none_or(|rank| trace.rank == Some(rank))
-            && pid.is_none_or(|pid| trace.process.identity.pid == pid)
-    });
-    let chosen = matching.next().ok_or_else(|| {
-        let names: Vec<_> =
-            traces.iter().take(16).map(|trace| view::text::process_name(&trace.process)).collect();
-        anyhow!("the run has no such process; it has {}", names.join("; "))
-    })?;
-    if matching.next().is_some() {
-        let name = view::text::process_name(&chosen.process);
-        say(format!("showing {name} of {} processes; choose another with --rank or --pid", traces.len()));
-    }
-    Ok(chosen)
-}
-
-pub fn choose_device(trace: &Trace, wanted: Option<Device>) -> Result<Device> {
-    let used = trace.devices();
-    let highest = used
-        .iter()
-        .rev()
-        .max_by_key(|&&device| (trace.last.totals(device).peak_live, trace.last.totals(device).driver_calls));
-    let device = wanted.or(highest.copied()).context("the trace holds no allocation")?;
-    let names: Vec<_> = used.iter().map(|device| format!("cuda:{device}")).collect();
-    ensure!(used.contains(&device), "the process did not use cuda:{device}; it used {}", names.join(", "));
-    Ok(device)
 }

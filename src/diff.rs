@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail};
 use gpuleak_analysis::{Comparison, Finding, Run, Severity};
 use gpuleak_format::Layer;
 
+use crate::choice::{choose_device, choose_process};
 use crate::cli::{DiffArguments, DiffFormat};
-use crate::commands::{check_output, choose_device, choose_process, print, write_file};
-use crate::moment::Place;
+use crate::output::{check_output, print, write_file};
 use crate::trace::Trace;
 use crate::view::diff::{Diff, Side};
 use crate::view::findings::FindingReport;
@@ -51,8 +51,7 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
     if let Some(output) = &arguments.output {
         let point = comparison.most_telling().context("the runs share no point to draw")?;
         let scene = |side: usize| -> Result<Scene> {
-            let (spot, device) = (&point.spots[side], runs[side].device);
-            let at = Place { name: spot.name.clone(), position: spot.position };
+            let (at, device) = (point.places[side].clone(), runs[side].device);
             Ok(Scene::in_ledger(
                 &traces[side].process,
                 traces[side].ledger_at(at.position)?.as_ref(),

@@ -12,31 +12,29 @@ use serde_json::json;
 
 use crate::cli::Helper;
 use crate::collect::{Collector, Inputs, Mailbox};
-use crate::commands::print;
 use crate::doctor;
 use crate::launch::folder::RunFolder;
 use crate::launch::payload::Payload;
 use crate::launch::signals::Inherited;
 use crate::launch::terminal;
-
-const MAX_SIZE: u64 = 1 << 30;
+use crate::output::print;
 
 pub fn run(helper: Helper) -> Result<ExitCode> {
     match helper {
         Helper::CopyOutput => return Ok(terminal::copy_output()),
         Helper::SelfTest => doctor::self_test::run(),
-        Helper::Collect { folder } => collect(&folder),
+        Helper::Collect { folder, limit } => collect(&folder, limit.max_size),
         Helper::Paths => paths(),
     }?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Prints where the agent and the socket are, and ends at a line that says how the tracked block ended.
-fn collect(folder: &Path) -> Result<()> {
+fn collect(folder: &Path, max_size: u64) -> Result<()> {
     Inherited::take_over()?;
     let payload = Payload::unpack()?;
     let (mailbox, folder) =
-        (Mailbox::open(&payload.socket())?, RunFolder::claim(Some(folder), &[], MAX_SIZE)?);
+        (Mailbox::open(&payload.socket())?, RunFolder::claim(Some(folder), &[], max_size)?);
     let inputs =
         Inputs { mailbox: Some(mailbox), probes: None, payload: payload.folder().into(), job: parent_id() };
     let (collector, mut line) = (Collector::start(inputs, folder.clone()), String::new());

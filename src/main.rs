@@ -1,6 +1,7 @@
 //! The `gpuleak` command: runs a job under the agent, collects its events, and shows traces.
 
 mod attach;
+mod choice;
 mod cli;
 mod collect;
 mod commands;
@@ -12,7 +13,9 @@ mod fuzzing;
 mod helpers;
 mod import;
 mod launch;
+mod machine;
 mod moment;
+mod output;
 mod pickle;
 mod priority;
 mod progress;

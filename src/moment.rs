@@ -3,7 +3,8 @@
 use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
-use gpuleak_format::{Device, Layer, Mark, MarkKind, Position};
+pub use gpuleak_analysis::Place;
+use gpuleak_format::{Device, Layer, Mark, MarkKind};
 
 use crate::trace::Trace;
 
@@ -15,13 +16,6 @@ pub enum Moment {
     Named(String),
     Peak,
     End,
-}
-
-/// A moment that has been found in a trace.
-#[derive(Clone)]
-pub struct Place {
-    pub name: String,
-    pub position: Position,
 }
 
 impl FromStr for Moment {

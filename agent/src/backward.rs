@@ -13,8 +13,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use gpuleak_format::wire::{Key, NO_KEY};
 
 use crate::channel::{Channel, guarded};
+use crate::loader::Library;
 use crate::stacks;
-use crate::symbols::Library;
 
 const GRAPH_TASK_ID: &CStr = c"_ZN5torch8autograd25get_current_graph_task_idEv";
 const PY_TP_METHODS: c_int = 64;

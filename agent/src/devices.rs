@@ -9,7 +9,7 @@ use gpuleak_format::wire::Message;
 use gpuleak_format::{Device, DeviceInfo, Fact};
 
 use crate::channel::Channel;
-use crate::symbols::Library;
+use crate::loader::Library;
 
 static USED: AtomicU64 = AtomicU64::new(0);
 

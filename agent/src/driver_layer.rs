@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpuleak_format::wire::{BACKEND_VARIABLE, Message};
-use gpuleak_format::{Fact, Layer, NO_PRIVILEGE};
+use gpuleak_format::{Fact, Layer, NO_PRIVILEGE, NOT_INJECTED};
 
 use crate::channel::Channel;
 use crate::cupti;
@@ -38,11 +38,7 @@ pub fn start_late(channel: Channel) {
     if !STARTED.swap(true, Relaxed)
         && matches!(std::env::var(BACKEND_VARIABLE).as_deref(), Ok("ebpf" | "auto"))
     {
-        ask_for_probes(
-            channel,
-            false,
-            Some("CUDA did not load gpuleak through CUDA_INJECTION64_PATH".into()),
-        );
+        ask_for_probes(channel, false, Some(NOT_INJECTED.into()));
     }
 }
 

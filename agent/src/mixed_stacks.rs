@@ -2,7 +2,7 @@
 
 use gpuleak_abi::cpython::MAX_DEPTH;
 use gpuleak_format::remarks::UNWINDING_STOPPED;
-use gpuleak_format::wire::{Key, NO_KEY, Record};
+use gpuleak_format::wire::{Key, NO_KEY, Record, build_id_text};
 
 use crate::channel::Channel;
 use crate::native::{self, Libraries, Loaded, NativeFrame, Walk};
@@ -73,7 +73,7 @@ fn define_native(channel: Channel, library: Option<&Loaded>, address: usize) -> 
         Some(library) => stacks::send_once(channel, library.key, || Record::Library {
             key: library.key,
             path: library.path().into(),
-            build_id: library.build_id.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into(),
+            build_id: build_id_text(&library.build_id).into(),
         })?,
         None => NO_KEY,
     };

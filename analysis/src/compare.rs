@@ -19,15 +19,16 @@ pub struct Run<'a> {
     pub device: Device,
 }
 
+/// A moment that has been found in a trace.
 #[derive(Clone)]
-pub struct Spot {
+pub struct Place {
     pub name: String,
     pub position: Position,
 }
 
 /// One moment of each run. The good run comes first in every pair.
 pub struct Point<'a> {
-    pub spots: [Spot; 2],
+    pub places: [Place; 2],
     pub live_bytes: [u64; 2],
     pub reserved_bytes: [u64; 2],
     /// The largest first.
@@ -55,8 +56,8 @@ pub fn site_key(frame: &Frame) -> (&str, &str, Option<u32>) {
     }
 }
 
-fn spot(name: &str, position: Position) -> Spot {
-    Spot { name: name.into(), position }
+fn place(name: &str, position: Position) -> Place {
+    Place { name: name.into(), position }
 }
 
 impl<'a> Run<'a> {
@@ -64,8 +65,8 @@ impl<'a> Run<'a> {
         self.case.marks.iter().chain(&self.case.survey.loop_marks).filter(|mark| mark.kind == kind).collect()
     }
 
-    fn mark(&self, kind: MarkKind, index: usize) -> Option<Spot> {
-        self.marks(kind).get(index).map(|mark| spot(&mark.to_string(), mark.position))
+    fn mark(&self, kind: MarkKind, index: usize) -> Option<Place> {
+        self.marks(kind).get(index).map(|mark| place(&mark.to_string(), mark.position))
     }
 
     fn is_resumed(&self) -> bool {
@@ -74,19 +75,19 @@ impl<'a> Run<'a> {
     }
 
     /// The start of an early step's forward, its peak and its end.
-    fn early(&self, step: usize) -> [Option<Spot>; 3] {
+    fn early(&self, step: usize) -> [Option<Place>; 3] {
         let found = self.case.survey.peaks.get(&self.device).map(|peaks| peaks.early_steps[step]);
         let end = self.mark(MarkKind::Step, step);
         let peak = found
             .filter(|_| end.is_some())
-            .map(|found| spot(&format!("peak of step {}", step + 1), found.peak));
+            .map(|found| place(&format!("peak of step {}", step + 1), found.peak));
         let forward =
-            found.and_then(|found| Some(spot([FIRST_FORWARD, SECOND_FORWARD][step], found.forward?)));
+            found.and_then(|found| Some(place([FIRST_FORWARD, SECOND_FORWARD][step], found.forward?)));
         [forward, peak, end]
     }
 
-    fn peak(&self) -> Option<Spot> {
-        self.case.survey.peaks.get(&self.device).map(|peaks| spot("peak", peaks.peak))
+    fn peak(&self) -> Option<Place> {
+        self.case.survey.peaks.get(&self.device).map(|peaks| place("peak", peaks.peak))
     }
 
     /// A scan may not have met the block, but the optimizer's own code makes its state.
@@ -100,7 +101,7 @@ impl<'a> Run<'a> {
     }
 }
 
-fn spots([good, bad]: [Run; 2]) -> Vec<[Spot; 2]> {
+fn places([good, bad]: [Run; 2]) -> Vec<[Place; 2]> {
     let mut pairs = Vec::new();
     // A resumed step 1 starts with the state that a fresh run has only in step 2.
     let crossed = match (good.is_resumed(), bad.is_resumed()) {
@@ -121,7 +122,7 @@ fn spots([good, bad]: [Run; 2]) -> Vec<[Spot; 2]> {
         bad.marks(MarkKind::Oom).len().checked_sub(1).and_then(|last| bad.mark(MarkKind::Oom, last));
     let exits = [good, bad].map(|run| {
         run.mark(MarkKind::Exit, 0)
-            .or_else(|| run.case.process.is_imported.then(|| spot("end", run.case.survey.end)))
+            .or_else(|| run.case.process.is_imported.then(|| place("end", run.case.survey.end)))
             .filter(|_| failure.is_none())
     });
     pairs.extend([(good.peak(), bad.peak()), (good.peak(), failure), exits.into()]);
@@ -129,7 +130,7 @@ fn spots([good, bad]: [Run; 2]) -> Vec<[Spot; 2]> {
 }
 
 impl<'a> Point<'a> {
-    fn of(runs: [Run<'a>; 2], spots: [Spot; 2], ledgers: [Ledger; 2]) -> Self {
+    fn of(runs: [Run<'a>; 2], places: [Place; 2], ledgers: [Ledger; 2]) -> Self {
         let mut changes = FxHashMap::default();
         for (side, run) in runs.iter().enumerate() {
             let stacks = &run.case.process.stacks;
@@ -151,7 +152,7 @@ impl<'a> Point<'a> {
         });
         let totals = [0, 1].map(|side| ledgers[side].totals(runs[side].device));
         Self {
-            spots,
+            places,
             changes,
             live_bytes: totals.map(|totals| totals.live),
             reserved_bytes: totals.map(|totals| totals.reserved),
@@ -159,7 +160,7 @@ impl<'a> Point<'a> {
     }
 
     pub fn name(&self) -> String {
-        match &self.spots {
+        match &self.places {
             [good, bad] if good.name == bad.name => good.name.clone(),
             [good, bad] => format!("{} (good: {})", bad.name, good.name),
         }
@@ -174,7 +175,7 @@ impl<'a> Point<'a> {
     }
 
     fn is_at(&self, good: &str, bad: &str) -> bool {
-        self.spots[0].name == good && self.spots[1].name == bad
+        self.places[0].name == good && self.places[1].name == bad
     }
 }
 
@@ -184,12 +185,12 @@ impl<'a> Comparison<'a> {
         runs: [Run<'a>; 2],
         ledger_at: impl Fn(usize, Position) -> Result<Option<Ledger>, E>,
     ) -> Result<Self, E> {
-        let point = |spots: [Spot; 2]| {
-            let ledgers = ledger_at(0, spots[0].position)?.zip(ledger_at(1, spots[1].position)?);
-            Ok(ledgers.map(|ledgers| Point::of(runs, spots, ledgers.into())))
+        let point = |places: [Place; 2]| {
+            let ledgers = ledger_at(0, places[0].position)?.zip(ledger_at(1, places[1].position)?);
+            Ok(ledgers.map(|ledgers| Point::of(runs, places, ledgers.into())))
         };
         let points =
-            spots(runs).into_iter().map(point).filter_map(Result::transpose).collect::<Result<_, E>>()?;
+            places(runs).into_iter().map(point).filter_map(Result::transpose).collect::<Result<_, E>>()?;
         let mut comparison = Self { points, summary: Vec::new(), peak_shift: None };
         comparison.summarise(runs);
         Ok(comparison)
@@ -201,7 +202,7 @@ impl<'a> Comparison<'a> {
 
     /// Where the bad run has most beyond the good one.
     pub fn most_telling(&self) -> Option<&Point<'a>> {
-        let alike = self.points.iter().rev().filter(|point| point.spots[0].name == point.spots[1].name);
+        let alike = self.points.iter().rev().filter(|point| point.places[0].name == point.places[1].name);
         alike.max_by_key(|point| point.excess())
     }
 
@@ -231,8 +232,8 @@ impl<'a> Comparison<'a> {
         } else if let Some(first) = self
             .points
             .iter()
-            .filter(|point| point.differs() && point.spots[0].name == point.spots[1].name)
-            .min_by_key(|point| point.spots[1].position)
+            .filter(|point| point.differs() && point.places[0].name == point.places[1].name)
+            .min_by_key(|point| point.places[1].position)
         {
             let [good, bad] = first.live_bytes.map(size);
             summary.push(format!(
@@ -259,7 +260,7 @@ impl<'a> Comparison<'a> {
     fn find_peak_shift(&self, bad: Run) -> Option<Finding> {
         let peak = self.at("peak", "peak").filter(|peak| peak.differs() && peak.excess() > 0)?;
         let is_floor = |point: &&Point| {
-            ["exit:", "fabric:", "step:", "loop:"].iter().any(|kind| point.spots[1].name.starts_with(kind))
+            ["exit:", "fabric:", "step:", "loop:"].iter().any(|kind| point.places[1].name.starts_with(kind))
         };
         let floor = self.points.iter().rfind(is_floor).filter(|floor| floor.excess() < peak.excess() / 4)?;
         let advice = match self.early_state() {

@@ -47,10 +47,6 @@ pub struct Pinned {
     pub pins: Vec<Holding>,
 }
 
-fn bytes_in(segment: &Segment, state: BlockState) -> u64 {
-    segment.pieces(state).fold(0, |sum, (_, size)| sum.saturating_add(size))
-}
-
 impl<'a> Failure<'a> {
     /// The last on each device.
     pub fn all(case: &Case<'a>) -> Vec<Self> {
@@ -64,10 +60,11 @@ impl<'a> Failure<'a> {
                 .iter()
                 .find(|sighting| is_here(sighting.position) && sighting.scan.is_final)
                 .or(case.survey.at_failure.get(&device));
-            let mut views = case.survey.views.iter().filter(|view| view.snapshot.mark == Some(MarkKind::Oom));
-            let segments = views
-                .rfind(|view| is_here(view.position))
-                .map(|view| Vec::from_iter(view.snapshot.on(device)));
+            let mut snapshots =
+                case.survey.snapshots.iter().filter(|placed| placed.snapshot.mark == Some(MarkKind::Oom));
+            let segments = snapshots
+                .rfind(|placed| is_here(placed.position))
+                .map(|placed| Vec::from_iter(placed.snapshot.on(device)));
             let afterwards = mark.position + 1..case.survey.end;
             let went_on = case.survey.turns_in(afterwards.clone())
                 + marks_in(case.marks, MarkKind::Step, afterwards)
@@ -96,13 +93,13 @@ impl<'a> Failure<'a> {
 
 impl Cache {
     fn of(mut segments: Vec<&Segment>, sighting: Option<&Sighting>, case: &Case) -> Self {
-        segments.sort_by_key(|segment| Reverse(bytes_in(segment, BlockState::Free)));
-        let with_room = || segments.iter().filter(|segment| bytes_in(segment, BlockState::Free) > 0);
+        segments.sort_by_key(|segment| Reverse(segment.bytes_in(BlockState::Free)));
+        let with_room = || segments.iter().filter(|segment| segment.bytes_in(BlockState::Free) > 0);
         let total = |state, wanted: fn(&Segment) -> bool| {
             segments
                 .iter()
                 .filter(|segment| wanted(segment))
-                .fold(0u64, |sum, segment| sum.saturating_add(bytes_in(segment, state)))
+                .fold(0u64, |sum, segment| sum.saturating_add(segment.bytes_in(state)))
         };
         let pinned = with_room().take(MOST_PINNED).map(|segment| {
             let span = segment.address..segment.address.saturating_add(segment.size());
@@ -112,9 +109,9 @@ impl Cache {
             });
             Pinned {
                 bytes: segment.size(),
-                free_bytes: bytes_in(segment, BlockState::Free),
+                free_bytes: segment.bytes_in(BlockState::Free),
                 stream: segment.stream,
-                is_private: segment.pool != (0, 0),
+                is_private: segment.is_private(),
                 pins: pins.unwrap_or_default(),
             }
         });
@@ -123,7 +120,7 @@ impl Cache {
             free_bytes: total(BlockState::Free, |_| true),
             largest_free_bytes: pieces.map(|(_, size)| size).max().unwrap_or(0),
             deferred_bytes: total(BlockState::Deferred, |_| true),
-            private_free_bytes: total(BlockState::Free, |segment| segment.pool != (0, 0)),
+            private_free_bytes: total(BlockState::Free, Segment::is_private),
             is_expandable: segments.iter().any(|segment| segment.expandable),
             pinned: pinned.collect(),
         }

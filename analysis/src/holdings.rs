@@ -27,7 +27,7 @@ pub struct Holding {
 
 impl Holding {
     /// "weights: model".
-    pub fn keeper(&self) -> Option<String> {
+    pub fn holder_with_role(&self) -> Option<String> {
         match (self.role, &self.holder) {
             (Some(Role::Workspace), _) => Some("cuBLAS workspace, by its size".into()),
             (Some(role), Some(holder)) => Some(format!("{}: {holder}", role_name(role))),

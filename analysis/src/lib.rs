@@ -1,3 +1,5 @@
+//! The ledger, and all that is worked out from it: loops, findings, and how two runs differ. It does no I/O.
+
 mod compare;
 mod elders;
 mod failure;
@@ -10,14 +12,14 @@ mod paths;
 mod peaks;
 mod process;
 mod sighting;
-mod sites;
 mod stacks;
 mod survey;
 mod timeline;
 mod trend;
 pub mod units;
+mod usage;
 
-pub use compare::{Comparison, Run, site_key};
+pub use compare::{Comparison, Place, Run, site_key};
 pub use failure::{Cache, Failure, Pinned};
 pub use findings::{Case, Finding, Kind, Severity, findings_of};
 pub use holdings::Holding;
@@ -26,7 +28,7 @@ pub use marks::MarkBook;
 pub use paths::{Path as HolderPath, role_name};
 pub use process::Process;
 pub use sighting::Sighting;
-pub use sites::{SiteUse, Usage};
 pub use stacks::{FrameId, Stacks};
 pub use survey::{Basis, Records, Survey};
 pub use timeline::{Levels, Point, Timelines};
+pub use usage::{SiteUse, Usage};

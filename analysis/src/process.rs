@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpuleak_format::{
-    Allocator, Device, DeviceInfo, Ending, Fact, Identity, Layer, Losses, NO_PYTORCH, Note, Package, StackId,
-    Sum,
+    Allocator, Device, DeviceInfo, Ending, Fact, Identity, Layer, Losses, NO_PYTORCH, NOT_INJECTED, Note,
+    Package, StackId, Sum,
 };
 
 use crate::Stacks;
@@ -106,7 +106,7 @@ impl Process {
                 "the {backend} allocator backend bypasses the hook; use backend:native to trace tensors"
             )),
             (_, _, Some(blind)) => blind.clone(),
-            (_, _, None) => Some("CUDA did not load gpuleak through CUDA_INJECTION64_PATH".into()),
+            (_, _, None) => Some(NOT_INJECTED.into()),
         }
     }
 

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use framehop::ExplicitModuleSectionInfo;
+use gpuleak_format::wire::build_id_text;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, ReadCache};
 
@@ -39,7 +40,7 @@ impl Image {
                 let start = header.p_offset(order);
                 (start..start.saturating_add(header.p_filesz(order)), header.p_vaddr(order))
             });
-            (id.iter().map(|byte| format!("{byte:02x}")).collect(), code.collect())
+            (build_id_text(id), code.collect())
         })?;
         Some(Self { file, build_id, code, tables: OnceCell::new() })
     }

@@ -58,7 +58,7 @@ impl Kernel {
                 machine::OLDEST_KERNEL
             ),
         })?;
-        Ok(Self {
+        Self {
             has_return_probes: machine::are_return_probes_safe(),
             has_joint_links,
             processes: map(&object, "processes")?,
@@ -67,8 +67,8 @@ impl Kernel {
             tracepoints: Vec::new(),
             removals: Vec::new(),
             epochs: 0,
-        })
-        .and_then(Self::watch_processes)
+        }
+        .watch_processes()
     }
 
     fn watch_processes(mut self) -> Result<Self> {

@@ -12,7 +12,7 @@ mod stacks;
 mod threads;
 mod tracer;
 
-pub use machine::check_privilege;
+pub use machine::{check_privilege, kernel_release};
 pub use outbox::Batch;
 pub use process::Scope;
 pub use tracer::{News, Tracer};

@@ -8,6 +8,7 @@ pub mod clock;
 mod event;
 #[cfg(feature = "file")]
 pub mod file;
+mod mark;
 mod note;
 pub mod ring;
 mod scan;
@@ -15,6 +16,7 @@ mod snapshot;
 pub mod wire;
 
 pub use event::*;
+pub use mark::*;
 pub use note::*;
 pub use scan::*;
 pub use snapshot::*;

@@ -1,10 +1,8 @@
 //! Everything in a trace that is rare enough to store as JSON: facts, stacks and marks.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Position, StackId};
+use crate::{Device, Mark, StackId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -76,6 +74,8 @@ pub struct Losses {
 
 /// The reason for being blind to the live layer when there is none.
 pub const NO_PYTORCH: &str = "the process had not loaded PyTorch's CUDA allocator";
+pub const SILENT_PYTORCH: &str = "this build of PyTorch does not report its blocks";
+pub const NOT_INJECTED: &str = "CUDA did not load gpuleak through CUDA_INJECTION64_PATH";
 pub const NO_PRIVILEGE: &str = "gpuleak could not use the uprobes of --backend ebpf; leave that flag out";
 
 /// What stands in a stack for frames that could not be read.
@@ -219,94 +219,4 @@ pub enum Origin {
     Generated,
     /// No code, but a remark of gpuleak's in the place of frames that it could not read.
     Remark,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum MarkKind {
-    Fabric,
-    Resume,
-    Load,
-    Step,
-    Epoch,
-    /// Found in the events when a trace is read, and never stored.
-    Loop,
-    User,
-    Oom,
-    Exit,
-}
-
-impl MarkKind {
-    pub const ALL: [Self; 9] = [
-        Self::Fabric,
-        Self::Resume,
-        Self::Load,
-        Self::Step,
-        Self::Epoch,
-        Self::Loop,
-        Self::User,
-        Self::Oom,
-        Self::Exit,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Fabric => "fabric",
-            Self::Resume => "resume",
-            Self::Load => "load",
-            Self::Step => "step",
-            Self::Epoch => "epoch",
-            Self::Loop => "loop",
-            Self::User => "user",
-            Self::Oom => "oom",
-            Self::Exit => "exit",
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
-    pub kind: MarkKind,
-    /// From 1, within its kind.
-    pub index: u64,
-    pub position: Position,
-    pub time_us: u64,
-    pub stack: StackId,
-    pub devices: Vec<Figures>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub request: Option<FailedRequest>,
-    /// What the program called a `user` mark.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-}
-
-impl Mark {
-    pub fn figures(&self, device: Device) -> Option<&Figures> {
-        self.devices.iter().find(|figures| figures.device == device)
-    }
-}
-
-impl fmt::Display for Mark {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}:{}", self.kind.name(), self.index)
-    }
-}
-
-/// One device at one mark. `None` is unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Figures {
-    pub device: Device,
-    pub live_bytes: Option<u64>,
-    /// Since the previous mark of the same kind.
-    pub peak_live_bytes: Option<u64>,
-    pub reserved_bytes: Option<u64>,
-    pub driver_bytes: Option<u64>,
-    #[serde(default)]
-    pub pinned_bytes: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FailedRequest {
-    pub device: Device,
-    pub bytes: u64,
 }

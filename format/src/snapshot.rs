@@ -40,6 +40,15 @@ impl Segment {
         self.blocks.iter().fold(0, |sum, (size, _)| sum.saturating_add(*size))
     }
 
+    pub fn bytes_in(&self, state: BlockState) -> u64 {
+        self.pieces(state).fold(0, |sum, (_, size)| sum.saturating_add(size))
+    }
+
+    /// It belongs to a CUDA graph or a `MemPool`.
+    pub fn is_private(&self) -> bool {
+        self.pool != (0, 0)
+    }
+
     /// The address and size of each block in `state`.
     pub fn pieces(&self, state: BlockState) -> impl Iterator<Item = (u64, u64)> {
         let mut next = self.address;

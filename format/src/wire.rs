@@ -344,6 +344,11 @@ impl<'a> Record<'a> {
     }
 }
 
+/// As a [`Record::Library`] has it.
+pub fn build_id_text(build_id: &[u8]) -> String {
+    build_id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 fn with_texts(fields: &[u64], texts: &[&str]) -> Vec<u64> {
     let mut words = fields.to_vec();
     for text in texts {

@@ -99,10 +99,8 @@ def is_warm_up(row: dict[str, Any]) -> bool:
 
 
 def site_and_holder(row: dict[str, Any]) -> tuple[Site | None, str | None]:
-    site, holder = row["site"], row["holder"]
-    return site and Site(
-        site["file"], site["line"], site["function"], site["source"]
-    ), holder and _cells.renamed(holder)
+    site = row["site"] and Site(*(row["site"][field] for field in ("file", "line", "function", "source")))
+    return site, row["holder"] and _cells.renamed(row["holder"])
 
 
 @dataclass(frozen=True)

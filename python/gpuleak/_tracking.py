@@ -34,25 +34,25 @@ def tracking(output: str | os.PathLike[str] | None) -> Iterator[Run]:
     run = Run(Path(tempfile.mkdtemp(prefix="gpuleak-") if output is None else output).absolute())
     if output is None:
         weakref.finalize(run, remove, run.folder, os.getpid())
-    collector, agent, raised = Collector(run.folder), None, True
+    collector, hooks, raised = Collector(run.folder), None, True
     try:
-        agent = collector.load()
-        before, begun = agent.live_bytes(), agent.blocks_begun
+        hooks = collector.load()
+        before, begun = hooks.live_bytes(), hooks.blocks_begun
         try:
-            if not agent.begin(collector.socket):
+            if not hooks.begin(collector.socket):
                 raise Error("tracing could not be started in this process")
             for cell in _cells.known():
-                agent.agent.send({"cell": cell})
+                hooks.agent.send({"cell": cell})
             yield run
             raised = False
         finally:
-            run.grown_bytes = agent.live_bytes() - before
-            agent.end(run.grown_bytes != 0)
+            run.grown_bytes = hooks.live_bytes() - before
+            hooks.end(run.grown_bytes != 0)
     finally:
         has_lasted = collector.finish(raised)
-        if agent:
-            agent.connect()
+        if hooks:
+            hooks.connect()
         run._end()
-    has_inner_blocks = agent.blocks_begun > begun + 1
+    has_inner_blocks = hooks.blocks_begun > begun + 1
     if not has_lasted or (run.grown_bytes and not run._has_trace and not has_inner_blocks):
         raise Error("the trace was lost: gpuleak's collector was ended, or could not write to its folder")

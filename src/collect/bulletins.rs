@@ -34,34 +34,34 @@ enum Item {
 
 /// What has been shown of one process.
 #[derive(Default)]
-pub struct Beat {
+pub struct ShownSoFar {
     last: BTreeMap<(MarkKind, Device), Standing>,
     has_fabric_marks: bool,
 }
 
-pub struct Newsroom {
+pub struct Bulletins {
     items: Sender<Item>,
-    press: JoinHandle<()>,
+    printer: JoinHandle<()>,
     job: u32,
     said: BTreeSet<String>,
-    published: usize,
+    shown_count: usize,
     last_shown: Instant,
     drawn_failures: Vec<(u32, u64)>,
 }
 
-impl Newsroom {
+impl Bulletins {
     pub fn open(folder: RunFolder, job: u32) -> Self {
         let (items, queue) = crossbeam_channel::bounded(2 * MOST_BULLETINS);
-        let press = thread::spawn(move || {
-            let mut press = Press { folder, passing: None };
-            queue.iter().for_each(|item| press.print(item));
+        let printer = thread::spawn(move || {
+            let mut printer = Printer { folder, passing: None };
+            queue.iter().for_each(|item| printer.print(item));
         });
         Self {
             items,
-            press,
+            printer,
             job,
             said: BTreeSet::new(),
-            published: 0,
+            shown_count: 0,
             last_shown: Instant::now(),
             drawn_failures: Vec::new(),
         }
@@ -78,17 +78,17 @@ impl Newsroom {
         }
     }
 
-    pub fn cover(&mut self, beat: &mut Beat, journal: &Journal, mark: &Mark) {
-        beat.has_fabric_marks |= mark.kind == MarkKind::Fabric;
+    pub fn show_mark(&mut self, so_far: &mut ShownSoFar, journal: &Journal, mark: &Mark) {
+        so_far.has_fabric_marks |= mark.kind == MarkKind::Fabric;
         let (scheduled, fills_quiet) = match mark.kind {
             MarkKind::Fabric | MarkKind::Resume | MarkKind::User => {
                 (mark.index <= ALL_UP_TO || mark.index.is_power_of_two(), true)
             }
-            MarkKind::Step => (!beat.has_fabric_marks && mark.index.is_power_of_two(), false),
+            MarkKind::Step => (!so_far.has_fabric_marks && mark.index.is_power_of_two(), false),
             MarkKind::Oom => (mark.index.is_power_of_two(), false),
             MarkKind::Load | MarkKind::Epoch | MarkKind::Loop | MarkKind::Exit => return,
         };
-        let lasting = scheduled && self.published < MOST_BULLETINS;
+        let lasting = scheduled && self.shown_count < MOST_BULLETINS;
         let passing = !lasting && (scheduled || fills_quiet) && self.last_shown.elapsed() > QUIET_SPELL;
         if !(lasting || passing) || !journal.process.sees(Layer::Live) {
             return;
@@ -109,14 +109,14 @@ impl Newsroom {
             };
             let key = (mark.kind, figures.device);
             let whose = one_of_many.then(|| text::process_name(process));
-            let text = bulletin::render(process, whose, mark, &standing, beat.last.get(&key));
-            beat.last.insert(key, standing);
+            let text = bulletin::render(process, whose, mark, &standing, so_far.last.get(&key));
+            so_far.last.insert(key, standing);
             let (flamegraph, stem) = (Flamegraph::of(&scene), scene.file_stem(one_of_many));
             let sent = self.items.try_send(Item::Bulletin { text, flamegraph, stem, passing }).is_ok();
             if sent && lasting && mark.kind == MarkKind::Oom {
                 self.drawn_failures.push((process.identity.pid, mark.index));
             }
-            self.published += 1;
+            self.shown_count += 1;
             self.last_shown = Instant::now();
         }
     }
@@ -124,18 +124,18 @@ impl Newsroom {
     /// Waits until all is printed, and returns the `oom` marks that were drawn.
     pub fn close(self) -> Vec<(u32, u64)> {
         drop(self.items);
-        let _ = self.press.join();
+        let _ = self.printer.join();
         self.drawn_failures
     }
 }
 
-struct Press {
+struct Printer {
     folder: RunFolder,
     /// The flamegraph that the next one of a quiet spell replaces.
     passing: Option<PathBuf>,
 }
 
-impl Press {
+impl Printer {
     fn print(&mut self, item: Item) {
         match item {
             Item::Line(line) => view::say(line),

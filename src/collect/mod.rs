@@ -20,7 +20,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use bulletins::Newsroom;
+use bulletins::Bulletins;
 use crossbeam_channel::{Receiver, Sender};
 use gauge::Gauge;
 use gpuleak_bpf::{News, Scope};
@@ -31,7 +31,7 @@ use intake::Intake;
 pub use liveness::Liveness;
 pub use mailbox::Mailbox;
 pub use places::classify;
-pub use probes::{Probes, Word};
+pub use probes::{Probes, Update};
 use recorder::Recorder;
 use source::Source;
 
@@ -78,7 +78,7 @@ impl Collector {
     pub fn start(inputs: Inputs, folder: RunFolder) -> Self {
         let (job_ended, ending) = crossbeam_channel::bounded(1);
         let work = Work {
-            newsroom: Newsroom::open(folder.clone(), inputs.job),
+            bulletins: Bulletins::open(folder.clone(), inputs.job),
             inputs,
             folder,
             symbolizer: Symbolizer::start(),
@@ -100,7 +100,7 @@ impl Collector {
 struct Work {
     inputs: Inputs,
     folder: RunFolder,
-    newsroom: Newsroom,
+    bulletins: Bulletins,
     symbolizer: Symbolizer,
     gauge: Gauge,
     sources: Vec<Source>,
@@ -125,13 +125,13 @@ impl Work {
                     marks_granted += 1;
                     self.sources
                         .iter_mut()
-                        .for_each(|source| source.intake.recorder.mark_now(&mut self.newsroom));
+                        .for_each(|source| source.intake.recorder.mark_now(&mut self.bulletins));
                 }
             }
             if last_housekeeping.elapsed() > HOUSEKEEPING {
                 last_housekeeping = Instant::now();
                 self.retire_ended();
-                self.sources.iter_mut().for_each(|source| source.intake.recorder.flush(&self.newsroom));
+                self.sources.iter_mut().for_each(|source| source.intake.recorder.flush(&self.bulletins));
             }
         };
         self.admit();
@@ -149,18 +149,18 @@ impl Work {
         }
         self.retire(|_| Some(Ending::Outlived));
         self.inputs.probes.into_iter().for_each(Probes::remove);
-        Outcome { drawn_failures: self.newsroom.close(), ..self.outcome }
+        Outcome { drawn_failures: self.bulletins.close(), ..self.outcome }
     }
 
     fn read_sources(&mut self) {
         self.admit();
         // Only those that are there now, as more may come as fast as they are taken.
-        for _ in 0..self.inputs.probes.as_ref().map_or(0, |probes| probes.words.len()) {
+        for _ in 0..self.inputs.probes.as_ref().map_or(0, |probes| probes.updates.len()) {
             self.hear_probes(Instant::now());
         }
         let mut records = 0;
         for source in &mut self.sources {
-            records += source.drain(false, self.probed_ns, &mut self.newsroom);
+            records += source.drain(false, self.probed_ns, &mut self.bulletins);
             if let Some(wish) = source.intake.recorder.wish.take() {
                 let scope = Scope::Driver { from_start: wish.from_start };
                 self.inputs.probes.get_or_insert_with(Probes::start).follow(source.pid, scope);
@@ -177,15 +177,15 @@ impl Work {
     }
 
     fn hear_probes(&mut self, deadline: Instant) -> Option<()> {
-        let word = self.inputs.probes.as_ref()?.words.recv_deadline(deadline).ok()?;
+        let update = self.inputs.probes.as_ref()?.updates.recv_deadline(deadline).ok()?;
         let index_of = |sources: &[Source], pid| sources.iter().position(|source| source.pid == pid);
-        match word {
-            Word::Followed(pid, result) => {
+        match update {
+            Update::Followed(pid, result) => {
                 if let Some(index) = index_of(&self.sources, pid) {
-                    self.sources[index].grant(result, &mut self.newsroom);
+                    self.sources[index].grant(result, &mut self.bulletins);
                 }
             }
-            Word::News(News::Records(pid, batch)) => {
+            Update::News(News::Records(pid, batch)) => {
                 if self.inputs.mailbox.is_none() && index_of(&self.sources, pid).is_none() {
                     self.add_source(pid, None);
                 }
@@ -195,15 +195,15 @@ impl Work {
                     batches.push_back(batch);
                 }
             }
-            Word::News(News::Ended(pid)) => {
+            Update::News(News::Ended(pid)) => {
                 if let Some(index) = index_of(&self.sources, pid) {
-                    self.sources.remove(index).finish(Ending::Gone, &mut self.newsroom, &mut self.outcome);
+                    self.sources.remove(index).finish(Ending::Gone, &mut self.bulletins, &mut self.outcome);
                 }
             }
-            Word::News(News::Failed(pid, reason)) => {
-                self.newsroom.say_once(format!("process {pid} is not fully traced: {reason}"))
+            Update::News(News::Failed(pid, reason)) => {
+                self.bulletins.say_once(format!("process {pid} is not fully traced: {reason}"))
             }
-            Word::News(News::UpTo(time_ns)) => self.probed_ns = time_ns,
+            Update::News(News::UpTo(time_ns)) => self.probed_ns = time_ns,
         }
         Some(())
     }
@@ -235,7 +235,7 @@ impl Work {
             self.retire(|source| (source.pid == pid).then_some(Ending::Gone));
             match ring {
                 Ok(ring) => self.add_source(pid, Some(ring)),
-                Err(error) => self.newsroom.say(format!("process {pid} is not traced: {error}")),
+                Err(error) => self.bulletins.say(format!("process {pid} is not traced: {error}")),
             }
         }
     }
@@ -254,7 +254,7 @@ impl Work {
         }
         for (pid, ending) in endings {
             for source in self.sources.extract_if(.., |source| source.pid == pid) {
-                source.finish(ending, &mut self.newsroom, &mut self.outcome);
+                source.finish(ending, &mut self.bulletins, &mut self.outcome);
             }
         }
     }

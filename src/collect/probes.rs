@@ -12,29 +12,29 @@ const IDLE_PAUSE: Duration = Duration::from_millis(16);
 /// Beyond this, the kernel's ring takes up the slack.
 const MOST_WAITING: usize = 64;
 
-pub enum Word {
+pub enum Update {
     News(News),
     /// The answer to [`Probes::follow`]: whether there was anything to probe.
     Followed(u32, Result<bool>),
 }
 
 pub struct Probes {
-    pub words: Receiver<Word>,
+    pub updates: Receiver<Update>,
     requests: Sender<(u32, Scope)>,
     thread: JoinHandle<()>,
 }
 
 impl Probes {
     pub fn start() -> Self {
-        let ((requests, asked), (tell, words)) =
+        let ((requests, asked), (tell, updates)) =
             (crossbeam_channel::unbounded(), crossbeam_channel::bounded(MOST_WAITING));
         let thread = thread::spawn(move || match Tracer::load() {
             Ok(tracer) => _ = serve(tracer, &asked, &tell),
             Err(error) => asked
                 .iter()
-                .for_each(|(pid, _)| _ = tell.send(Word::Followed(pid, Err(anyhow::anyhow!("{error:#}"))))),
+                .for_each(|(pid, _)| _ = tell.send(Update::Followed(pid, Err(anyhow::anyhow!("{error:#}"))))),
         });
-        Self { words, requests, thread }
+        Self { updates, requests, thread }
     }
 
     pub fn follow(&self, pid: u32, scope: Scope) {
@@ -43,16 +43,16 @@ impl Probes {
 
     /// Returns when the kernel has none of them any more.
     pub fn remove(self) {
-        drop((self.words, self.requests));
+        drop((self.updates, self.requests));
         let _ = self.thread.join();
     }
 }
 
-fn serve(mut tracer: Tracer, asked: &Receiver<(u32, Scope)>, tell: &Sender<Word>) -> Option<()> {
+fn serve(mut tracer: Tracer, asked: &Receiver<(u32, Scope)>, tell: &Sender<Update>) -> Option<()> {
     let mut pause = IDLE_PAUSE;
     loop {
         match asked.recv_timeout(pause) {
-            Ok((pid, scope)) => tell.send(Word::Followed(pid, tracer.follow(pid, scope))).ok()?,
+            Ok((pid, scope)) => tell.send(Update::Followed(pid, tracer.follow(pid, scope))).ok()?,
             Err(RecvTimeoutError::Disconnected) => return None,
             Err(RecvTimeoutError::Timeout) => {}
         }
@@ -62,6 +62,6 @@ fn serve(mut tracer: Tracer, asked: &Receiver<(u32, Scope)>, tell: &Sender<Word>
             0 | 1 => (pause * 2).clamp(PAUSE, IDLE_PAUSE),
             _ => PAUSE,
         };
-        news.into_iter().try_for_each(|news| tell.send(Word::News(news)).ok())?;
+        news.into_iter().try_for_each(|news| tell.send(Update::News(news)).ok())?;
     }
 }

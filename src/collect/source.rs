@@ -9,7 +9,7 @@ use gpuleak_format::wire::Record;
 use gpuleak_format::{Ending, Fact, Layer};
 
 use super::Outcome;
-use super::bulletins::Newsroom;
+use super::bulletins::Bulletins;
 use super::gauge::Meter;
 use super::intake::Intake;
 use super::liveness::Liveness;
@@ -44,29 +44,29 @@ impl Source {
     }
 
     /// The uprobes have given all before `probed_ns`. It returns the number of records.
-    pub fn drain(&mut self, writers_gone: bool, probed_ns: u64, newsroom: &mut Newsroom) -> usize {
+    pub fn drain(&mut self, writers_gone: bool, probed_ns: u64, bulletins: &mut Bulletins) -> usize {
         // Before and after, so that a mark which follows a loss knows of it.
         self.intake.recorder.note_losses(self.ring.as_ref());
         let count = match (&mut self.ring, &self.probed) {
             (Some(ring), None) => {
-                ring.drain(writers_gone, |offset, words| self.intake.take(offset, words, newsroom))
+                ring.drain(writers_gone, |offset, words| self.intake.take(offset, words, bulletins))
             }
             (Some(ring), Some(_)) => {
                 let (began, time_of) = (now_ns(), |words: &[u64]| Record::decode(words)?.time_ns());
                 ring.drain(writers_gone, |offset, words| {
                     self.held.push_back((time_of(words).unwrap_or(0), offset, words.into()))
                 });
-                self.merge(if probed_ns == u64::MAX { probed_ns } else { began.min(probed_ns) }, newsroom)
+                self.merge(if probed_ns == u64::MAX { probed_ns } else { began.min(probed_ns) }, bulletins)
             }
-            (None, _) => self.merge(u64::MAX, newsroom),
+            (None, _) => self.merge(u64::MAX, bulletins),
         };
         self.meter.tend(self.pid, &mut self.intake);
-        self.intake.catch_up(false, newsroom);
+        self.intake.catch_up(false, bulletins);
         self.intake.recorder.note_losses(self.ring.as_ref());
         count
     }
 
-    fn merge(&mut self, until_ns: u64, newsroom: &mut Newsroom) -> usize {
+    fn merge(&mut self, until_ns: u64, bulletins: &mut Bulletins) -> usize {
         let (Some(batches), mut count) = (&mut self.probed, 0) else { return 0 };
         loop {
             while batches.front().is_some_and(|batch| batch.next_time_ns().is_none()) {
@@ -76,10 +76,10 @@ impl Source {
             if let Some((_, offset, words)) =
                 self.held.front().filter(|held| held.0 < of_probes.unwrap_or(until_ns))
             {
-                self.intake.take(*offset, words, newsroom);
+                self.intake.take(*offset, words, bulletins);
                 self.held.pop_front();
             } else if let Some((offset, words)) = of_probes.and(batches.front_mut()).and_then(Batch::pop) {
-                self.intake.take(offset, words, newsroom);
+                self.intake.take(offset, words, bulletins);
             } else {
                 return count;
             }
@@ -88,7 +88,7 @@ impl Source {
     }
 
     /// The uprobes that the agent asked for are in place, or have failed.
-    pub fn grant(&mut self, result: anyhow::Result<bool>, newsroom: &mut Newsroom) {
+    pub fn grant(&mut self, result: anyhow::Result<bool>, bulletins: &mut Bulletins) {
         let Some(Wish { from_start, cupti_failure }) = self.wish.take() else { return };
         let mut facts = Vec::new();
         let blind = match (result, cupti_failure) {
@@ -96,7 +96,7 @@ impl Source {
                 self.probed = Some(VecDeque::new());
                 if let Some(failure) = failure {
                     let line = format!("driver memory comes from uprobes: {failure}");
-                    newsroom.say_once(line.clone());
+                    bulletins.say_once(line.clone());
                     facts.push(Fact::Notice(line));
                 }
                 facts.extend((!from_start).then(|| {
@@ -108,20 +108,20 @@ impl Source {
             (Err(error), None) => Some(format!("{error:#}")),
         };
         facts.push(Fact::Sight { layer: Layer::Driver, blind });
-        facts.into_iter().for_each(|fact| self.intake.recorder.fact(fact, newsroom));
+        facts.into_iter().for_each(|fact| self.intake.recorder.fact(fact, bulletins));
         self.ring.iter().for_each(Consumer::answer);
     }
 
-    pub fn finish(mut self, ending: Ending, newsroom: &mut Newsroom, outcome: &mut Outcome) {
+    pub fn finish(mut self, ending: Ending, bulletins: &mut Bulletins, outcome: &mut Outcome) {
         self.drain(
             !matches!(ending, Ending::Outlived | Ending::Detached | Ending::Tracked { .. }),
             u64::MAX,
-            newsroom,
+            bulletins,
         );
         self.ring.iter().for_each(Consumer::answer);
-        self.intake.catch_up(true, newsroom);
+        self.intake.catch_up(true, bulletins);
         self.intake.recorder.note_losses(self.ring.as_ref());
         self.ring.iter().filter(|_| ending != Ending::Outlived).for_each(Consumer::discard);
-        self.intake.recorder.finish(ending, newsroom, outcome);
+        self.intake.recorder.finish(ending, bulletins, outcome);
     }
 }

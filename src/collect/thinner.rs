@@ -83,9 +83,8 @@ fn moments(trace: &Trace, middle: &Range<Position>, room: usize) -> Result<BTree
     };
     let last_of_kinds =
         MarkKind::ALL.into_iter().filter_map(|kind| Some(trace.marks_of(kind).next_back()?.position));
-    let last_failures = trace.devices().into_iter().filter_map(|device| {
-        marks(&|mark| mark.request.is_some_and(|request| request.device == device)).pop()
-    });
+    let last_failures =
+        trace.devices().into_iter().filter_map(|device| marks(&|mark| mark.is_failure_on(device)).pop());
     let needed = survey
         .landmarks()
         .chain(last_of_kinds)

@@ -5,7 +5,7 @@ use anyhow::Result;
 use cudarc::driver::{CudaContext, DriverError, result, sys};
 use serde::{Deserialize, Serialize};
 
-use crate::commands::print;
+use crate::output::print;
 
 pub const KEPT_BYTES: u64 = 6 << 20;
 

@@ -117,8 +117,7 @@ fn frames(out: &mut Out, process: &Process, stack: StackId) {
 }
 
 fn write_segment(out: &mut Out, process: &Process, ledger: &DeviceLedger, segment: &Segment) {
-    let [live, deferred] = [BlockState::Live, BlockState::Deferred]
-        .map(|state| segment.pieces(state).fold(0, |sum: u64, (_, size)| sum.saturating_add(size)));
+    let [live, deferred] = [BlockState::Live, BlockState::Deferred].map(|state| segment.bytes_in(state));
     out.dict(|out| {
         let active = live.saturating_add(deferred);
         numbers(

@@ -13,7 +13,9 @@ use std::{env, thread};
 
 use nix::errno::Errno;
 use nix::sys::signal::kill;
-use nix::unistd::{Pid, gethostname};
+use nix::unistd::Pid;
+
+use crate::machine;
 
 const SEAT: &str = ".node-";
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -39,7 +41,7 @@ enum State {
 }
 
 fn host() -> String {
-    gethostname().unwrap_or_default().to_string_lossy().replace(['/', ' '], "-")
+    machine::host().replace(['/', ' '], "-")
 }
 
 /// The value of one of torchrun's options, which take `-` or `_`.

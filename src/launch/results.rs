@@ -62,7 +62,7 @@ fn write_files(
 ) -> Result<()> {
     folder.write(stem, "txt", text.as_bytes())?;
     folder.write(stem, "md", view::markdown::render(&report).as_bytes())?;
-    folder.write(stem, "json", report.thinned().json()?.as_bytes())?;
+    folder.write(stem, "json", report.abridged().json()?.as_bytes())?;
     let seen = traces.iter().filter(|trace| trace.process.is_seen() && outcome.traces.contains(&trace.path));
     seen.take(DRAWN_PROCESSES)
         .try_for_each(|trace| draw(folder, trace, traces.len() > 1 || stem != "report", outcome))

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
+use gpuleak_format::wire::build_id_text;
 use object::{Object, ReadCache};
 
 use super::Library;
@@ -22,14 +23,7 @@ fn header(path: &Path) -> Option<Header> {
     let file = object::File::parse(&data).ok()?;
     let link = file.gnu_debuglink().ok().flatten();
     Some(Header {
-        build_id: file
-            .build_id()
-            .ok()
-            .flatten()
-            .unwrap_or_default()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect(),
+        build_id: build_id_text(file.build_id().ok().flatten().unwrap_or_default()),
         link: link.map(|(name, checksum)| (std::ffi::OsStr::from_bytes(name).into(), checksum)),
     })
 }

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::findings::FindingReport;
 use super::markdown::Page;
 use super::report::{SCHEMA, Site};
+use super::terminal;
 use super::text::{self, change, inert, size};
-use super::verdict;
 
 const MOST_CHANGES: usize = 10;
 /// In text, the largest change at each point is shown if it is this large.
@@ -85,7 +85,7 @@ impl<'a> Diff<'a> {
     ) -> Self {
         let points = comparison.points.iter().map(|point| {
             let [good, bad] = [0, 1].map(|side| Standing {
-                at: &point.spots[side].name,
+                at: &point.places[side].name,
                 live_bytes: point.live_bytes[side],
                 reserved_bytes: point.reserved_bytes[side],
             });
@@ -109,7 +109,8 @@ impl<'a> Diff<'a> {
     }
 
     pub fn text(&self) -> String {
-        let mut lines: Vec<_> = self.summary.iter().map(|sentence| textwrap::fill(sentence, 100)).collect();
+        let mut lines: Vec<_> =
+            self.summary.iter().map(|sentence| textwrap::fill(sentence, text::WIDTH)).collect();
         lines.push(String::new());
         for (name, side) in self.sides() {
             let command = text::shortened(&text::command(side.command), 70);
@@ -130,7 +131,7 @@ impl<'a> Diff<'a> {
         );
         if !self.findings.is_empty() {
             lines.push("\nOnly in the bad run:".into());
-            verdict::findings(&self.findings, false, &mut lines);
+            terminal::findings::list(&self.findings, false, &mut lines);
         }
         lines.join("\n") + "\n"
     }

@@ -58,7 +58,7 @@ pub struct HoldingReport<'a> {
     /// The file of the innermost frame.
     made_in: Option<&'a str>,
     #[serde(skip)]
-    pub keeper: String,
+    pub held_by: String,
     pub role: Option<Role>,
     pub bytes: u64,
     blocks: u64,
@@ -198,7 +198,7 @@ impl<'a> HoldingReport<'a> {
         let row = |holding: Holding| Self {
             site: site(process, holding.site),
             made_in: holding.innermost.map(|frame| process.stacks.frame(frame).file.as_str()),
-            keeper: holding.keeper().unwrap_or("holder unknown".into()),
+            held_by: holding.holder_with_role().unwrap_or("holder unknown".into()),
             holder: holding.holder,
             tensor: holding.tensor,
             role: holding.role,

@@ -160,7 +160,7 @@ fn describe(process: &Process, ledger: Option<&DeviceLedger>, segment: &gpuleak_
     let runs = segment.blocks.chunk_by(|one, next| one.1 == next.1);
     let largest = segment.pieces(BlockState::Live).max_by_key(|(_, size)| *size);
     let traits = [
-        (segment.pool != (0, 0), ", private pool"),
+        (segment.is_private(), ", private pool"),
         (segment.stream != 0, ", side stream"),
         (segment.expandable, ", expandable"),
     ];

@@ -5,7 +5,7 @@ use gpuleak_analysis::Process;
 use super::findings::{FailureReport, FindingReport, HoldingReport};
 use super::privacy::Privacy;
 use super::report::{ProcessReport, Report, Site};
-use super::terminal;
+use super::summary;
 use super::text::{self, size, size_or_unknown};
 
 const DETAILED_FINDINGS: usize = 10;
@@ -91,10 +91,7 @@ impl Page {
                 200
             ))
         ));
-        let packages =
-            process.packages.values().map(|package| format!("{} {}", package.name, package.version));
-        let versions: Vec<_> = packages.chain([format!("gpuleak {}", process.identity.gpuleak)]).collect();
-        self.line(format!("- Versions: {}", self.code(&versions.join(", "))));
+        self.line(format!("- Versions: {}", self.code(&summary::versions(process))));
         if let Some(card) = process.devices.values().next() {
             let simulated = if process.simulated() == Some(true) { ", **simulated**" } else { "" };
             self.line(format!("- GPU: {}, {}{simulated}", self.code(&card.name), size(card.total_bytes)));
@@ -112,7 +109,7 @@ impl Page {
     }
 
     fn holdings(&mut self, holdings: &[HoldingReport]) {
-        let row = |row: &HoldingReport| [size(row.bytes), self.site(row.site), self.code(&row.keeper)];
+        let row = |row: &HoldingReport| [size(row.bytes), self.site(row.site), self.code(&row.held_by)];
         self.table(["Live", "Site", "Holder"], holdings.iter().take(ROWS).map(row).collect());
     }
 
@@ -129,7 +126,7 @@ impl Page {
         self.line(format!("\n{free} was cached; the largest free piece was {largest}."));
         let rows = cache.pinned_segments.iter().take(ROWS).map(|segment| {
             let pin = segment.pinned_by.first().map(|pin| {
-                format!("{} from {}, {}", size(pin.bytes), self.site(pin.site), self.code(&pin.keeper))
+                format!("{} from {}, {}", size(pin.bytes), self.site(pin.site), self.code(&pin.held_by))
             });
             [segment.room(), pin.unwrap_or(text::UNKNOWN.into())]
         });
@@ -137,18 +134,18 @@ impl Page {
     }
 
     fn process(&mut self, report: &ProcessReport) {
-        self.line(format!("\n<details><summary>{}</summary>", terminal::status(report)));
+        self.line(format!("\n<details><summary>{}</summary>", summary::status(report)));
         for notice in &report.notices {
             self.line(format!("\nNote: {}", self.prose(notice)));
         }
         for device in &report.devices {
             self.line(format!("\n**{}**", text::device_name(report.process, device.device)));
-            for line in terminal::sum(report.process, device) {
+            for line in summary::sum(report.process, device) {
                 self.line(format!("\n{}", self.prose(&line)));
             }
-            let mut marks = terminal::mark_rows(&report.marks, device.device);
+            let mut marks = summary::mark_rows(&report.marks, device.device);
             marks.iter_mut().filter(|row| row[0].contains(' ')).for_each(|row| row[0] = self.code(&row[0]));
-            self.table(terminal::MARK_HEADS, marks);
+            self.table(summary::MARK_HEADS, marks);
             match (&device.out_of_memory, &device.holders) {
                 (Some(failure), _) => self.failure(failure),
                 (None, Some(scan)) => {
@@ -170,6 +167,6 @@ pub fn render(report: &Report) -> String {
     for outlier in &report.outliers {
         page.line(format!("\n{}", page.prose(&outlier.sentence())));
     }
-    terminal::by_interest(report).0.into_iter().for_each(|report| page.process(report));
+    summary::by_interest(report).0.into_iter().for_each(|report| page.process(report));
     page.finish()
 }

@@ -14,10 +14,10 @@ pub mod ranks;
 pub mod report;
 mod rows;
 pub mod scene;
+pub mod summary;
 pub mod terminal;
 pub mod text;
 pub mod timeline;
-mod verdict;
 
 use std::io::Write;
 use std::sync::Mutex;

@@ -1,10 +1,10 @@
 //! How sizes, places and processes are written.
 
 use gpuleak_analysis::Process;
-pub use gpuleak_analysis::units::{count, grouped, size};
+pub use gpuleak_analysis::units::{UNKNOWN, change, count, grouped, size, size_or_unknown};
 use gpuleak_format::{Device, Frame, Mark, Origin};
 
-pub const UNKNOWN: &str = "unknown";
+pub const WIDTH: usize = 100;
 pub const NO_STACK: &str = "(no Python stack)";
 
 /// Writes as escapes the characters that would steer a terminal, reorder a line or break an XML file.
@@ -18,14 +18,6 @@ pub fn inert(text: &str) -> String {
         if is_active(character) { safe.extend(character.escape_default()) } else { safe.push(character) }
     }
     safe
-}
-
-pub fn size_or_unknown(bytes: Option<u64>) -> String {
-    bytes.map_or(UNKNOWN.into(), size)
-}
-
-pub fn change(before: u64, now: u64) -> String {
-    format!("{}{}", if now < before { '-' } else { '+' }, size(now.abs_diff(before)))
 }
 
 /// In the largest unit of which there are two.
@@ -43,6 +35,13 @@ pub fn shortened(text: &str, longest: usize) -> String {
     } else {
         text.chars().take(longest - 1).chain(['…']).collect()
     }
+}
+
+/// `text` in lines that fit the width, after `label` and then indented as far.
+pub fn wrapped(label: &str, text: &str) -> String {
+    let indent = " ".repeat(label.len());
+    let options = textwrap::Options::new(WIDTH).initial_indent(label).subsequent_indent(&indent);
+    textwrap::fill(text, options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation))
 }
 
 pub fn file_and_line(file: &str, line: Option<u32>) -> String {
@@ -104,13 +103,6 @@ pub fn device_name(process: &Process, device: Device) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn sizes_take_the_unit_that_fits() {
-        let written = [0, 1023, 1024, (1 << 20) - 1, 41_965_568, 3 << 30].map(size);
-        assert_eq!(written, ["0 B", "1023 B", "1.0 KiB", "1.0 MiB", "40.0 MiB", "3.00 GiB"]);
-        assert_eq!([change(2048, 1024), change(5, 5), grouped(1_002_003)], ["-1.0 KiB", "+0 B", "1,002,003"]);
-    }
 
     #[test]
     fn control_characters_become_escapes() {

@@ -113,19 +113,18 @@ pub fn svg(case: Case, device: Device) -> String {
         .filter(|&kind| kind == MarkKind::Oom)
         .chain(MarkKind::ALL.into_iter().filter(|&kind| kind != MarkKind::Oom))
     {
-        let (is_fine, colour) = (
-            matches!(kind, MarkKind::Step | MarkKind::Loop),
-            if kind == MarkKind::Oom { ALARM } else { QUIET },
-        );
+        let (is_frequent, colour) = (kind.is_frequent(), if kind == MarkKind::Oom { ALARM } else { QUIET });
         for at in points
             .iter()
             .filter(|point| point.marks().any(|found| found == kind))
             .map(|point| x(point.time_us))
         {
-            let (from, to) =
-                (if kind == MarkKind::Oom { TOP } else { bottom }, bottom + if is_fine { 4.0 } else { 10.0 });
+            let (from, to) = (
+                if kind == MarkKind::Oom { TOP } else { bottom },
+                bottom + if is_frequent { 4.0 } else { 10.0 },
+            );
             add(format_args!(r#"<path d="M{at:.1},{from}V{to}" stroke="{colour}"/>"#));
-            if !is_fine && named.iter().all(|other| (other - at).abs() > ROOM_PER_NAME) {
+            if !is_frequent && named.iter().all(|other| (other - at).abs() > ROOM_PER_NAME) {
                 named.push(at);
                 add(format_args!(
                     r#"<text x="{at:.1}" y="{}" text-anchor="middle" fill="{colour}">{}</text>"#,

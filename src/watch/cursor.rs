@@ -1,7 +1,7 @@
 //! A moment that the view stands at, and the ways to the next.
 
 use anyhow::Result;
-use gpuleak_format::{Device, Mark, MarkKind, Position};
+use gpuleak_format::{Device, Mark, Position};
 
 use crate::moment::{Moment, Place};
 use crate::trace::Trace;
@@ -73,10 +73,7 @@ impl Cursor {
     /// Without a start, it steps from past the end.
     pub fn step(from: Option<&Self>, forward: bool, long: bool, trace: &Trace) -> Option<Self> {
         let here = from.map_or((Position::MAX, 0), |cursor| (cursor.place.position, cursor.time_us));
-        let is_stop = |mark: &&Mark| {
-            !(long && matches!(mark.kind, MarkKind::Step | MarkKind::Loop))
-                && trace.is_whole_at(mark.position)
-        };
+        let is_stop = |mark: &&Mark| !(long && mark.kind.is_frequent()) && trace.is_whole_at(mark.position);
         let lists = lists(trace).into_iter();
         let found = if forward {
             lists

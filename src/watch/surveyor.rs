@@ -33,7 +33,7 @@ pub struct Subject {
 }
 
 #[derive(Default)]
-pub struct Edition {
+pub struct Assessment {
     pub traces: Vec<Trace>,
     /// A trace's index, and one of its devices.
     pub targets: Vec<(usize, Device)>,
@@ -78,8 +78,8 @@ impl Subject {
         files
     }
 
-    /// Until `nudges` is closed. A nudge asks for an edition now.
-    pub fn survey(&self, mut opened: Vec<Trace>, nudges: &Receiver<()>, editions: &Sender<Edition>) {
+    /// Until `nudges` is closed. A nudge asks for an assessment now.
+    pub fn survey(&self, mut opened: Vec<Trace>, nudges: &Receiver<()>, assessments: &Sender<Assessment>) {
         let (mut seen, mut due, mut is_nudged) = (None, Instant::now(), false);
         loop {
             let now = (self.is_running(), self.files());
@@ -89,7 +89,7 @@ impl Subject {
             let is_due = is_nudged || Instant::now() >= due || seen.as_ref().map(shape) != Some(shape(&now));
             if is_due && seen.as_ref() != Some(&now) {
                 let began = Instant::now();
-                let _ = editions.send(self.edition(std::mem::take(&mut opened)));
+                let _ = assessments.send(self.assessment(std::mem::take(&mut opened)));
                 (seen, due) =
                     (Some(now), Instant::now() + SHORTEST_PAUSE.max(began.elapsed() * PAUSE_PER_SURVEY));
             }
@@ -101,27 +101,28 @@ impl Subject {
     }
 
     /// Of `opened`, it takes those that have ended, and so cannot have grown since.
-    pub fn edition(&self, opened: Vec<Trace>) -> Edition {
+    pub fn assessment(&self, opened: Vec<Trace>) -> Assessment {
         let ended = opened.into_iter().filter(|trace| trace.process.ending.is_some());
         let mut ended: FxHashMap<_, _> = ended.map(|trace| (trace.path.clone(), trace)).collect();
-        let mut edition = Edition { is_running: self.is_running(), ..Edition::default() };
+        let mut assessment = Assessment { is_running: self.is_running(), ..Assessment::default() };
         for (path, ..) in self.files() {
             let trace = ended.remove(&path).map_or_else(|| Trace::open(&path), Ok);
             match trace.and_then(|trace| trace.case().map(drop).map(|()| trace)) {
-                Ok(trace) => edition.traces.push(trace),
-                Err(error) => edition.notices.push(inert(&format!("{error:#}"))),
+                Ok(trace) => assessment.traces.push(trace),
+                Err(error) => assessment.notices.push(inert(&format!("{error:#}"))),
             }
         }
-        let traces = Trace::in_order(std::mem::take(&mut edition.traces));
-        edition.is_running &= self.path.is_dir() || traces.iter().any(|trace| trace.process.ending.is_none());
-        if let Err(error) = edition.judge(&traces) {
-            edition.notices.push(inert(&format!("{error:#}")));
+        let traces = Trace::in_order(std::mem::take(&mut assessment.traces));
+        assessment.is_running &=
+            self.path.is_dir() || traces.iter().any(|trace| trace.process.ending.is_none());
+        if let Err(error) = assessment.judge(&traces) {
+            assessment.notices.push(inert(&format!("{error:#}")));
         }
-        Edition { traces, ..edition }
+        Assessment { traces, ..assessment }
     }
 }
 
-impl Edition {
+impl Assessment {
     fn judge(&mut self, traces: &[Trace]) -> Result<()> {
         let cases = traces.iter().map(Trace::case).collect::<Result<Vec<_>>>()?;
         self.targets = traces

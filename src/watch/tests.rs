@@ -13,7 +13,7 @@ fn screen(sample: &str, keys: &str, (width, height): (u16, u16)) -> String {
     let subject = Subject { path, has_ended: None };
     let (mut watcher, mut app) =
         (Watcher::new(subject.clone(), Output::new("".into()), None), App::new(Control::None));
-    watcher.adopt(subject.edition(Vec::new()));
+    watcher.adopt(subject.assessment(Vec::new()));
     let mut buffer = Buffer::default();
     for key in keys.chars().map(Some).chain([None]) {
         let answers: Vec<_> =

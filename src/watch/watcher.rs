@@ -13,7 +13,7 @@ use gpuleak_tui::model::{Picture, Request, Run, Target, Update};
 
 use super::cursor::Cursor;
 use super::output::Output;
-use super::surveyor::{Edition, Subject};
+use super::surveyor::{Assessment, Subject};
 use crate::launch::folder;
 use crate::launch::terminal::Remote;
 use crate::moment::Moment;
@@ -23,7 +23,7 @@ use crate::view::flamegraph::Flamegraph;
 use crate::view::notices::notices;
 use crate::view::scene::{Scene, Shown};
 use crate::view::text::{self, inert};
-use crate::view::{inventory, terminal, timeline};
+use crate::view::{inventory, summary, timeline};
 
 const REFRESH: Duration = Duration::from_millis(250);
 const PAUSE_PER_REFRESH: u32 = 4;
@@ -32,7 +32,7 @@ pub struct Watcher {
     subject: Subject,
     output: Output,
     remote: Option<Arc<Remote>>,
-    edition: Edition,
+    assessment: Assessment,
     target: usize,
     /// `None` follows the job.
     cursor: Option<Cursor>,
@@ -45,12 +45,12 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(subject: Subject, output: Output, remote: Option<Arc<Remote>>) -> Self {
-        let edition = Edition { is_running: subject.has_ended.is_some(), ..Edition::default() };
+        let assessment = Assessment { is_running: subject.has_ended.is_some(), ..Assessment::default() };
         Self {
             subject,
             output,
             remote,
-            edition,
+            assessment,
             target: 0,
             cursor: None,
             compared: None,
@@ -63,7 +63,7 @@ impl Watcher {
     /// `opened` has those of the traces that are open already.
     pub fn serve(mut self, opened: Vec<Trace>, requests: &Receiver<Request>, updates: &Sender<Update>) {
         priority::lower();
-        let ((nudge, nudges), (publish, editions), subject) =
+        let ((nudge, nudges), (publish, assessments), subject) =
             (crossbeam_channel::bounded(1), crossbeam_channel::bounded(0), self.subject.clone());
         thread::spawn(move || subject.survey(opened, &nudges, &publish));
         let (mut is_stale, mut due) = (false, Instant::now());
@@ -75,9 +75,9 @@ impl Watcher {
                     [request].into_iter().chain(requests.try_iter()).filter_map(|request| self.answer(request)).for_each(send);
                     is_stale = true;
                 }
-                recv(editions) -> edition => {
-                    let Ok(edition) = edition else { return };
-                    self.adopt(edition);
+                recv(assessments) -> assessment => {
+                    let Ok(assessment) = assessment else { return };
+                    self.adopt(assessment);
                     is_stale = true;
                 }
                 default(if is_stale { REFRESH / 10 } else { due.saturating_duration_since(Instant::now()) }) => {}
@@ -89,7 +89,7 @@ impl Watcher {
                 continue;
             }
             is_stale |= self
-                .edition
+                .assessment
                 .traces
                 .iter_mut()
                 .fold(false, |any, trace| trace.read_on().unwrap_or(false) | any);
@@ -105,14 +105,14 @@ impl Watcher {
         }
     }
 
-    pub fn adopt(&mut self, edition: Edition) {
-        let key = |edition: &Edition, &(index, device): &(usize, Device)| {
-            (edition.traces[index].path.clone(), device)
+    pub fn adopt(&mut self, assessment: Assessment) {
+        let key = |assessment: &Assessment, &(index, device): &(usize, Device)| {
+            (assessment.traces[index].path.clone(), device)
         };
-        let shown = self.edition.targets.get(self.target).map(|target| key(&self.edition, target));
-        let same = edition.targets.iter().position(|target| Some(key(&edition, target)) == shown);
-        self.target = same.or(edition.findings.first().map(|worst| worst.target)).unwrap_or(0);
-        self.edition = edition;
+        let shown = self.assessment.targets.get(self.target).map(|target| key(&self.assessment, target));
+        let same = assessment.targets.iter().position(|target| Some(key(&assessment, target)) == shown);
+        self.target = same.or(assessment.findings.first().map(|worst| worst.target)).unwrap_or(0);
+        self.assessment = assessment;
         let whole = |cursor: &Option<Cursor>| {
             cursor.clone().filter(|cursor| {
                 self.shown()
@@ -120,14 +120,14 @@ impl Watcher {
             })
         };
         (self.cursor, self.compared) = (whole(&self.cursor), whole(&self.compared));
-        if !self.edition.is_running
-            && !self.edition.targets.is_empty()
+        if !self.assessment.is_running
+            && !self.assessment.targets.is_empty()
             && !std::mem::replace(&mut self.has_shown_end, true)
             && self.cursor.is_none()
         {
-            self.target = self.edition.failed.unwrap_or(self.target);
+            self.target = self.assessment.failed.unwrap_or(self.target);
             let ending = |trace| {
-                if self.edition.failed.is_some() {
+                if self.assessment.failed.is_some() {
                     Moment::Mark(MarkKind::Oom, None)
                 } else {
                     Moment::last_of(trace)
@@ -139,15 +139,15 @@ impl Watcher {
     }
 
     fn stop_at_failure(&mut self) -> bool {
-        if self.has_shown_failure || !self.edition.is_running || self.subject.has_ended.is_none() {
+        if self.has_shown_failure || !self.assessment.is_running || self.subject.has_ended.is_none() {
             return false;
         }
-        let failed = self.edition.targets.iter().enumerate().find_map(|(target, &(index, device))| {
+        let failed = self.assessment.targets.iter().enumerate().find_map(|(target, &(index, device))| {
             Some((
                 target,
-                self.edition.traces[index]
+                self.assessment.traces[index]
                     .marks_of(MarkKind::Oom)
-                    .rfind(|mark| mark.request.is_some_and(|request| request.device == device))?,
+                    .rfind(|mark| mark.is_failure_on(device))?,
             ))
         });
         self.has_shown_failure = failed.is_some();
@@ -159,8 +159,8 @@ impl Watcher {
 
     fn shown(&self) -> Result<(&Trace, Device)> {
         let &(index, device) =
-            self.edition.targets.get(self.target).context("The job has not used the GPU yet")?;
-        Ok((&self.edition.traces[index], device))
+            self.assessment.targets.get(self.target).context("The job has not used the GPU yet")?;
+        Ok((&self.assessment.traces[index], device))
     }
 
     fn here(&self) -> Result<Cursor> {
@@ -177,7 +177,7 @@ impl Watcher {
     fn carry_out(&mut self, request: Request) -> Result<Option<String>> {
         let saved = |path: std::path::PathBuf| Ok(Some(format!("Saved {}", path.display())));
         match request {
-            Request::Show(target) if target != self.target && target < self.edition.targets.len() => {
+            Request::Show(target) if target != self.target && target < self.assessment.targets.len() => {
                 self.target = target;
                 let (trace, device) = self.shown()?;
                 let again = |cursor: &Option<Cursor>| {
@@ -189,7 +189,7 @@ impl Watcher {
             Request::Step { forward, long } => {
                 let next = Cursor::step(self.cursor.as_ref(), forward, long, self.shown()?.0);
                 ensure!(
-                    next.is_some() || forward && self.edition.is_running,
+                    next.is_some() || forward && self.assessment.is_running,
                     "There is no {} mark",
                     if forward { "later" } else { "earlier" }
                 );
@@ -213,7 +213,7 @@ impl Watcher {
             }
             Request::Fold(folds) => self.folds = folds,
             Request::Mark => {
-                ensure!(self.edition.is_running, "The job has ended");
+                ensure!(self.assessment.is_running, "The job has ended");
                 self.shown()?;
                 folder::request_mark(self.subject.folder()).context("Cannot write to the run's folder")?;
                 return Ok(Some("A user mark is being set".into()));
@@ -226,7 +226,7 @@ impl Watcher {
                 };
                 return saved(folder::write_in(
                     self.subject.folder(),
-                    &scene.file_stem(self.edition.traces.len() > 1).replace(' ', ""),
+                    &scene.file_stem(self.assessment.traces.len() > 1).replace(' ', ""),
                     "svg",
                     &graph.svg()?,
                 )?);
@@ -244,7 +244,7 @@ impl Watcher {
     }
 
     fn running_job(&self) -> Option<&Remote> {
-        self.remote.as_deref().filter(|_| self.edition.is_running)
+        self.remote.as_deref().filter(|_| self.assessment.is_running)
     }
 
     fn scene(&self, cursor: &Cursor) -> Result<(Cow<'_, Ledger>, Scene<'_>)> {
@@ -265,14 +265,14 @@ impl Watcher {
     }
 
     fn run(&self) -> Run {
-        let Edition { traces, targets, is_running, .. } = &self.edition;
+        let Assessment { traces, targets, is_running, .. } = &self.assessment;
         let target = |&(index, device): &(usize, Device)| {
             let Trace { process, last, .. } = &traces[index];
             let figures = MarkBook::figures(process, last, device, last.totals(device).peak_live);
             let status = if *is_running && process.ending.is_none() {
                 "running".into()
             } else {
-                terminal::ending(process)
+                summary::ending(process)
             };
             let host = if traces.iter().any(|other| other.process.identity.host != process.identity.host) {
                 format!(" on {}", inert(&process.identity.host))
@@ -298,11 +298,11 @@ impl Watcher {
                 .chain(trace.case().map_or(Vec::new(), |case| case.doubts()).into_iter().map(Into::into))
         });
         Run {
-            verdict: self.edition.verdict.clone(),
-            findings: self.edition.findings.clone(),
+            verdict: self.assessment.verdict.clone(),
+            findings: self.assessment.findings.clone(),
             targets: targets.iter().map(target).collect(),
             notices: self
-                .edition
+                .assessment
                 .notices
                 .iter()
                 .cloned()
@@ -324,7 +324,7 @@ impl Watcher {
             readings.iter().rfind(|reading| reading.device == device).map(|reading| reading.used_bytes);
         let (points, (segments, segments_note)) =
             (case.survey.timelines.points(device), inventory::segments(case, &ledger, device));
-        let whose = if self.edition.traces.len() > 1 {
+        let whose = if self.assessment.traces.len() > 1 {
             format!("{}, ", text::process_name(process))
         } else {
             String::new()
@@ -353,7 +353,7 @@ impl Watcher {
             end_us: timeline::end_us(&points),
             timeline: points,
             sites: inventory::sites(case, &ledger, &scene, before.as_ref().map(|(_, scene)| scene), |site| {
-                self.edition.growth.get(&(self.target, site)).copied()
+                self.assessment.growth.get(&(self.target, site)).copied()
             }),
             flame: inventory::flame(&scene, self.folds),
             segments,

@@ -9,7 +9,12 @@ pub use layout::Layout;
 
 /// A stack keeps this many of its innermost frames.
 pub const MAX_DEPTH: usize = 16_384;
-pub const SUPPORTED: &str = "gpuleak reads CPython 3.10 to 3.15 with a GIL";
+/// What the report says of an interpreter that has no [`Layout`].
+pub fn unsupported(version: &str) -> String {
+    format!(
+        "stacks have no Python frames: gpuleak reads CPython 3.10 to 3.15 with a GIL, and this is {version}"
+    )
+}
 
 impl Layout {
     /// The line of the instruction that is `offset` bytes into a code object's bytecode.

@@ -11,7 +11,7 @@ use gpuleak_format::Device;
 use gpuleak_format::wire::{Message, Reserves};
 
 use crate::channel::Channel;
-use crate::symbols::Library;
+use crate::loader::Library;
 
 pub const POOL_RESERVED: c_int = 5;
 pub const GRAPH_RESERVED: c_int = 2;

@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use gpuleak_abi::driver::{Array, FlatArray, Properties};
 
 use super::*;
-use crate::symbols::Library;
+use crate::loader::Library;
 
 fn root() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))

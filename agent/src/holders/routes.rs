@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use super::graph::{Edge, Graph, NodeId};
+use super::graph::{Edge, Graph, Leaf, NodeId};
 use super::kinds::Kind;
-use super::reach::Parent;
+use super::reach::{Parent, Reach};
 
 const MOST_ROUTES: usize = 12;
 
@@ -40,4 +40,11 @@ pub fn routes(graph: &Graph) -> Vec<Vec<(NodeId, Parent)>> {
         }))
     };
     starts.take(MOST_ROUTES).map(route).collect()
+}
+
+/// Leaves `route` as the only path, and the block at its end as the only leaf.
+pub fn narrow_to(route: Vec<(NodeId, Parent)>, address: u64, graph: &mut Graph, reach: &mut Reach) {
+    graph.leaves = Vec::from_iter(route.last().map(|&(node, _)| Leaf { node, address }));
+    reach.order = route.iter().map(|(node, _)| *node).collect();
+    route.into_iter().for_each(|(node, parent)| reach.parents[node as usize] = parent);
 }

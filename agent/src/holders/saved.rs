@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::AcqRel;
 
+use crate::loader::Library;
 use crate::python::{Getter, Owned};
-use crate::symbols::Library;
 
 /// `THPVariable_Wrap`, by reference and by value. Either gets the address of a pointer to a `TensorImpl`.
 const WRAP: [&CStr; 2] =

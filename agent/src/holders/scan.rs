@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use gpuleak_format::Scan;
 use gpuleak_format::clock::thread_time;
 
-use super::graph::{Explorer, Graph, Leaf};
+use super::graph::{Explorer, Graph};
 use super::index::Index;
 use super::kinds::{Kind, Kinds};
 use super::modules::Modules;
 use super::paths::Writer;
 use super::reach::Reach;
 use super::roots::Roots;
-use super::routes::routes;
+use super::routes::{narrow_to, routes};
 use super::tensors::Tensors;
 use crate::python::{Arena, Function, Object, Paused};
 use crate::{backward, devices};
@@ -63,19 +63,17 @@ pub fn scan(
         graph.cut_short |= graph.leaves.len() > MOST_LEAVES;
         let mut reach = Reach::of(&graph, &roots);
         graph.leaves.truncate(MOST_LEAVES);
-        let routes = if only.is_some() { routes(&graph) } else { Vec::new() };
-        let mut holders = if routes.is_empty() {
-            Writer::new(&graph, &reach, &roots).holders(&tensors)
-        } else {
-            Vec::new()
-        };
-        for route in routes {
-            graph.leaves =
-                Vec::from_iter(route.last().zip(only).map(|(&(node, _), address)| Leaf { node, address }));
-            reach.order = route.iter().map(|(node, _)| *node).collect();
-            route.into_iter().for_each(|(node, parent)| reach.parents[node as usize] = parent);
-            holders.extend(Writer::new(&graph, &reach, &roots).holders(&tensors));
-        }
+        let holders =
+            match only.map(|address| (address, routes(&graph))).filter(|(_, routes)| !routes.is_empty()) {
+                Some((address, routes)) => {
+                    let holders_along = |route| {
+                        narrow_to(route, address, &mut graph, &mut reach);
+                        Writer::new(&graph, &reach, &roots).holders(&tensors)
+                    };
+                    routes.into_iter().flat_map(holders_along).collect()
+                }
+                None => Writer::new(&graph, &reach, &roots).holders(&tensors),
+            };
         Scan {
             full,
             cut_short: graph.cut_short,

@@ -12,8 +12,8 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::channel::guarded;
+use crate::loader::Library;
 use crate::python::{self, Gil};
-use crate::symbols::Library;
 use crate::threads;
 
 /// It may unwind: it runs Python code, during which CPython can end the thread.

@@ -15,7 +15,7 @@ use framehop::x86_64::UnwinderX86_64;
 use framehop::{ExplicitModuleSectionInfo, Module, Unwinder};
 use gpuleak_format::wire::Key;
 
-use crate::symbols::Library;
+use crate::loader::Library;
 
 const NT_GNU_BUILD_ID: u32 = 3;
 /// A version, and a pointer to `.eh_frame` as a signed 32-bit distance. Every linker writes this.

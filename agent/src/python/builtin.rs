@@ -3,9 +3,9 @@
 
 use std::ffi::{CStr, c_int};
 
-use super::frames::field;
 use gpuleak_abi::cpython::layout::{DESCRIPTOR_MEMBER, MEMBER_FLAGS};
 
+use super::frames::field;
 use super::object::{Object, Owned};
 
 const AUDITED: c_int = 2;

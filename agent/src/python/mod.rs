@@ -1,9 +1,10 @@
 //! Reads the interpreter: stacks without the GIL, and objects with it.
 #![allow(unsafe_code)]
 
+mod api;
 mod builtin;
-mod collector;
 mod frames;
+mod gc;
 mod lifetimes;
 mod object;
 mod variables;
@@ -15,14 +16,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 pub use builtin::{Function, Getter};
-pub use collector::Paused;
 pub use frames::{Frame, Frames};
-use gpuleak_abi::cpython::SUPPORTED;
+pub use gc::Paused;
 use gpuleak_abi::cpython::layout::{Layout, TYPE_BASIC_SIZE};
+use gpuleak_abi::cpython::unsupported;
 pub use object::{Arena, Gil, Lasting, Object, Owned};
 pub use variables::{Scope, running};
 
-use crate::symbols::Library;
+use crate::loader::Library;
 
 pub struct Interpreter {
     layout: Layout,
@@ -56,7 +57,7 @@ pub fn attach() -> Result<(), String> {
     let version = unsafe { CStr::from_ptr(get_version()) }.to_string_lossy();
     let interpreter = find(&version).ok_or_else(|| {
         let version = version.split(['(', '|']).next().unwrap_or_default().trim();
-        format!("stacks have no Python frames: {SUPPORTED}, and this is {version}")
+        unsupported(version)
     })?;
     // SAFETY: `find` took the address from `PyCode_Type`.
     unsafe { lifetimes::watch(interpreter.code_type) };

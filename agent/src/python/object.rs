@@ -5,16 +5,16 @@
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
-use super::frames::field;
 use gpuleak_abi::cpython::layout::{
     OBJECT_TYPE, TYPE_DESCRIPTOR_GET, TYPE_DICT, TYPE_FLAGS, TYPE_MRO, TYPE_NAME, TYPE_TRAVERSE,
 };
 
-use crate::symbols::Library;
+use super::api::Api;
+use super::frames::field;
 
 const HEAP_TYPE: u64 = 1 << 9;
 const HAS_GC: u64 = 1 << 14;
@@ -27,57 +27,6 @@ const IS_DICT: u64 = 1 << 29;
 const IS_TYPE: u64 = 1 << 31;
 
 type Visit = unsafe extern "C" fn(usize, usize) -> c_int;
-
-macro_rules! api {
-    ($($name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {
-        #[allow(non_snake_case)]
-        struct Api {
-            $($name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
-            /// From 3.12 on, which keeps the dicts of built-in types elsewhere.
-            type_dict: Option<unsafe extern "C" fn(usize) -> usize>,
-            none: usize,
-            truth: usize,
-        }
-
-        impl Api {
-            fn find() -> Option<Self> {
-                let python = Library::GLOBAL;
-                let name = |text: &'static str| CStr::from_bytes_with_nul(text.as_bytes()).ok();
-                // SAFETY: the signatures are CPython's, with an address for each pointer.
-                unsafe {
-                    Some(Self {
-                        $($name: python.function(name(concat!(stringify!($name), "\0"))?)?,)*
-                        type_dict: python.function(c"PyType_GetDict"),
-                        none: python.address(c"_Py_NoneStruct")?,
-                        truth: python.address(c"_Py_TrueStruct")?,
-                    })
-                }
-            }
-        }
-    };
-}
-
-api! {
-    Py_IncRef(usize);
-    Py_DecRef(usize);
-    PyErr_Clear();
-    PyBytes_AsString(usize) -> *const u8;
-    PyBytes_Size(usize) -> usize;
-    PyDict_GetItemString(usize, *const c_char) -> usize;
-    PyDict_Next(usize, &mut isize, &mut usize, &mut usize) -> c_int;
-    PyFunction_GetCode(usize) -> usize;
-    PyFunction_GetDefaults(usize) -> usize;
-    PyFunction_GetKwDefaults(usize) -> usize;
-    PyList_GetItem(usize, isize) -> usize;
-    PyList_Size(usize) -> isize;
-    PyLong_AsLongLong(usize) -> i64;
-    PyObject_GenericGetDict(usize, usize) -> usize;
-    PyObject_IS_GC(usize) -> c_int;
-    PyObject_VectorcallDict(usize, *const usize, usize, usize) -> usize;
-    PyTuple_GetItem(usize, isize) -> usize;
-    PyTuple_Size(usize) -> isize;
-    PyUnicode_AsUTF8AndSize(usize, &mut isize) -> *const u8;
-}
 
 static API: OnceLock<Api> = OnceLock::new();
 

@@ -2,14 +2,14 @@
 //! copy that keeps them alive.
 #![allow(unsafe_code)]
 
-use super::frames::{Frames, field};
 use gpuleak_abi::cpython::layout::{
     CODE_VARIABLES, FRAME_OBJECT_DATA, OWNED_BY_FRAME_OBJECT, OWNED_BY_GENERATOR,
 };
 
+use super::frames::{Frames, field};
 use super::object::{Gil, Object};
 use super::{INTERPRETER, Interpreter};
-use crate::symbols::Library;
+use crate::loader::Library;
 
 /// From 3.14 on, the low bits of a variable say what it is.
 const BORROWED: usize = 1;

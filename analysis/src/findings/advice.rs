@@ -53,7 +53,7 @@ pub fn for_growth(kind: Kind, suspect: &Suspect, case: &Case) -> String {
             format!("Close the generators in {name}, or drop them, as each keeps its variables.")
         }
         _ if holder.tensor_bytes < block_bytes / 4 && suspect.role.is_none() => {
-            format!("These are small views that keep whole blocks: put a .clone() into {name}.")
+            format!("These are small snapshots that keep whole blocks: put a .clone() into {name}.")
         }
         _ if suspect.role.is_some() => {
             format!("Move each model to the CPU before it goes into {name}, or keep only its score.")

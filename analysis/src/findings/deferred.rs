@@ -3,7 +3,7 @@
 use gpuleak_format::Device;
 
 use super::{Case, Finding, Kind, MIB, Severity, total};
-use crate::survey::SegmentView;
+use crate::survey::PlacedSnapshot;
 use crate::units::count;
 
 /// A prefetcher keeps a batch or two waiting by design.
@@ -14,13 +14,13 @@ pub fn find(case: &Case) -> Vec<Finding> {
 }
 
 fn on_device(case: &Case, device: Device) -> Option<Finding> {
-    let waiting = |view: &SegmentView| {
+    let waiting = |placed: &PlacedSnapshot| {
         Vec::from_iter(
-            view.deferred.iter().filter(|block| block.0 == device).map(|&(_, stack, size)| (stack, size)),
+            placed.deferred.iter().filter(|block| block.0 == device).map(|&(_, stack, size)| (stack, size)),
         )
     };
     // At the exit, blocks still count as waiting only because no allocation has asked since.
-    let in_mid_run = case.survey.views.iter().filter(|view| view.position < case.survey.end);
+    let in_mid_run = case.survey.snapshots.iter().filter(|placed| placed.position < case.survey.end);
     let blocks = in_mid_run.map(waiting).max_by_key(|blocks| total(blocks.iter().map(|block| block.1)))?;
     let bytes = total(blocks.iter().map(|block| block.1));
     if bytes < MIB || !case.is_large(device, bytes) {

@@ -2,7 +2,7 @@
 
 use gpuleak_format::{Device, Holder, MarkKind, Origin, Role, Root, Step};
 
-use super::suspects::{self, Group, Keeper, Suspect};
+use super::suspects::{self, Group, HeldBy, Suspect};
 use super::{Case, Explained, Finding, Kind, MIB, Severity, advice, total};
 use crate::holdings::NO_PATH;
 use crate::loops::{Loop, Unit};
@@ -47,7 +47,7 @@ fn judge(case: &Case, group: &Group) -> Option<Finding> {
     };
     let slope = group.iter().map(rate).sum::<f64>().round() as u64;
     let is_major = |suspect: &&Suspect| {
-        suspect.keeper == first.keeper && suspect.trend.grown_bytes() >= first.trend.grown_bytes() / 20
+        suspect.held_by == first.held_by && suspect.trend.grown_bytes() >= first.trend.grown_bytes() / 20
     };
     let holders: Vec<&Holder> =
         group.iter().filter(is_major).flat_map(|suspect| suspect.holders.iter().copied()).collect();
@@ -65,17 +65,17 @@ fn judge(case: &Case, group: &Group) -> Option<Finding> {
         rises.min(turns),
         count(turns, "iteration")
     ));
-    match first.keeper {
-        Keeper::Native => {
+    match first.held_by {
+        HeldBy::Native => {
             finding.holder = Some(format!("{NO_PATH}; {}", advice::native_owner(group, case).0))
         }
-        Keeper::Unknown(_) if case.process.before_attach.is_some() && case.survey.sightings.is_empty() => {
+        HeldBy::Unknown(_) if case.process.before_attach.is_some() && case.survey.sightings.is_empty() => {
             finding.evidence.push("What holds it is unknown: holders need gpuleak trace.".into())
         }
-        Keeper::Unknown(_) => {
+        HeldBy::Unknown(_) => {
             finding.evidence.push("No holder scan saw enough of these blocks to name a holder.".into())
         }
-        Keeper::Container(_) => finding.evidence.extend(other_containers(group)),
+        HeldBy::Container(_) => finding.evidence.extend(other_containers(group)),
     }
     match excuse {
         Some((reason, _)) => finding.evidence.push(reason.into()),
@@ -98,9 +98,9 @@ fn turns_that_count(case: &Case, group: &Group, bytes: u64) -> u64 {
 
 fn kind_of(group: &Group, bytes: u64) -> Kind {
     let in_graph = |suspect: &&Suspect| suspect.is_in_graph();
-    match &group[0].keeper {
-        Keeper::Native => Kind::HeldNatively,
-        Keeper::Container(Path { root: Root::Cycle { .. }, .. }) => Kind::Cycle,
+    match &group[0].held_by {
+        HeldBy::Native => Kind::HeldNatively,
+        HeldBy::Container(Path { root: Root::Cycle { .. }, .. }) => Kind::Cycle,
         _ if total(group.iter().filter(in_graph).map(|suspect| suspect.trend.grown_bytes())) > bytes / 10 => {
             Kind::RetainedGraph
         }
@@ -109,7 +109,7 @@ fn kind_of(group: &Group, bytes: u64) -> Kind {
 }
 
 fn other_containers(group: &Group) -> Option<String> {
-    let other = group.iter().find(|suspect| suspect.keeper != group[0].keeper)?;
+    let other = group.iter().find(|suspect| suspect.held_by != group[0].held_by)?;
     Some(format!("{} grows with it.", Path::shared_by(other.holders.iter().copied())?.text()))
 }
 
@@ -206,7 +206,7 @@ fn excuse(
         Some((REPLACES_ELDERS, "Trace for longer, until it is clear whether it levels off."))
     } else if first.trend.was_emptied_unseen {
         Some(EMPTIED_UNSEEN)
-    } else if case.process.lost_events > 0 && matches!(first.keeper, Keeper::Unknown(_)) {
+    } else if case.process.lost_events > 0 && matches!(first.held_by, HeldBy::Unknown(_)) {
         Some((
             "Its frees may be among the events that were lost.",
             "Trace it again, and see the notes for why events were lost.",
@@ -230,8 +230,7 @@ fn excuse(
 }
 
 pub fn predict(case: &Case, within: &Loop, turns: u64, finding: &mut Finding) {
-    let has_failed =
-        case.marks.iter().any(|mark| mark.request.is_some_and(|request| request.device == finding.device));
+    let has_failed = case.marks.iter().any(|mark| mark.is_failure_on(finding.device));
     let capacity = case.process.devices.get(&finding.device).map(|info| info.total_bytes);
     let Some((capacity, slope @ 1..)) = capacity.zip(finding.bytes_per_iteration).filter(|_| !has_failed)
     else {

@@ -23,13 +23,13 @@ pub struct Suspect<'a> {
     pub is_concatenated: bool,
     /// Of its blocks in the scan that explains most of them: the paths into one container, largest first.
     pub holders: Vec<&'a Holder>,
-    pub keeper: Keeper,
+    pub held_by: HeldBy,
     pub role: Option<Role>,
     pub in_autocast: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Keeper {
+pub enum HeldBy {
     Container(Path),
     Native,
     Unknown(Option<FrameId>),
@@ -44,7 +44,7 @@ pub fn groups<'a>(case: &Case<'a>, is_innocent: impl Fn(&Suspect) -> bool) -> Ve
         suspects
             .extend((0..).zip(trends).filter_map(|(stack, trend)| Suspect::of(case, device, stack, trend)));
     }
-    name_keepers(case, &mut suspects);
+    name_holders(case, &mut suspects);
     suspects.retain(|suspect| !is_innocent(suspect));
     suspects.sort_by_key(|suspect| Reverse(suspect.trend.grown_bytes()));
     let mut groups: Vec<Group> = Vec::new();
@@ -60,8 +60,8 @@ pub fn groups<'a>(case: &Case<'a>, is_innocent: impl Fn(&Suspect) -> bool) -> Ve
 /// A metric's `preds` and `target` grow for one reason.
 fn has_same_cause(case: &Case, group: &Group, other: &Suspect) -> bool {
     let (first, site) = (&group[0], |suspect: &Suspect| case.process.stacks.site(suspect.stack));
-    let are_siblings = match (&first.keeper, &other.keeper) {
-        (Keeper::Container(one), Keeper::Container(another)) if one.root == another.root => {
+    let are_siblings = match (&first.held_by, &other.held_by) {
+        (HeldBy::Container(one), HeldBy::Container(another)) if one.root == another.root => {
             match (&one.steps[..], &another.steps[..]) {
                 ([owner @ .., Step::Key(_), _], [same @ .., Step::Key(_), _]) => owner == same,
                 ([owner @ .., Step::Attribute(_), _], [same @ .., Step::Attribute(_), _]) => {
@@ -76,7 +76,8 @@ fn has_same_cause(case: &Case, group: &Group, other: &Suspect) -> bool {
         }
         _ => false,
     };
-    first.device == other.device && (are_siblings || group.iter().any(|member| member.keeper == other.keeper))
+    first.device == other.device
+        && (are_siblings || group.iter().any(|member| member.held_by == other.held_by))
 }
 
 /// As in `self.seen = torch.cat([self.seen, new])`.
@@ -115,7 +116,7 @@ impl<'a> Suspect<'a> {
             unit: case.survey.loops.unit_of(stack)?,
             is_concatenated,
             holders: Vec::new(),
-            keeper: Keeper::Unknown(stacks.site(stack)),
+            held_by: HeldBy::Unknown(stacks.site(stack)),
             role: None,
             in_autocast: false,
         })
@@ -127,23 +128,23 @@ impl<'a> Suspect<'a> {
 
     /// What a scan says of `blocks`, if it explains most of them.
     fn testimony(&self, sighting: &'a Sighting, blocks: &[&Seen]) -> Option<Testimony<'a>> {
-        let mut keepers: FxHashMap<Keeper, Vec<(&Seen, Option<&'a Holder>)>> = FxHashMap::default();
+        let mut candidates: FxHashMap<HeldBy, Vec<(&Seen, Option<&'a Holder>)>> = FxHashMap::default();
         for seen in blocks {
             match sighting.hold(seen) {
-                Hold::Path(holder) => keepers
-                    .entry(Keeper::Container(Path::of(holder).container()))
+                Hold::Path(holder) => candidates
+                    .entry(HeldBy::Container(Path::of(holder).container()))
                     .or_default()
                     .push((seen, Some(holder))),
-                Hold::Native => keepers.entry(Keeper::Native).or_default().push((seen, None)),
+                Hold::Native => candidates.entry(HeldBy::Native).or_default().push((seen, None)),
                 Hold::Unknown => {}
             }
         }
         let bytes = |held: &[(&Seen, _)]| total(held.iter().map(|(seen, _)| seen.block.size));
-        let explained: usize = keepers.values().map(Vec::len).sum();
-        let most = keepers
+        let explained: usize = candidates.values().map(Vec::len).sum();
+        let most = candidates
             .into_iter()
             .max_by_key(|(_, held)| (held.len(), bytes(held), Reverse(held[0].0.block.born)));
-        let (keeper, held) = most
+        let (held_by, held) = most
             .filter(|(_, held)| (held.len() > 1 || self.is_concatenated) && explained * 2 > blocks.len())?;
         let mut holders: Vec<(&Holder, u64)> = Vec::new();
         for (seen, holder) in held.iter().filter_map(|(seen, holder)| Some((seen, (*holder)?))) {
@@ -156,7 +157,7 @@ impl<'a> Suspect<'a> {
         let least = holders.first().map_or(0, |(_, most)| most / 2);
         let holders =
             holders.into_iter().filter(|(_, sum)| *sum >= least).map(|(holder, _)| holder).collect();
-        Some(Testimony { keeper, holders, bytes: bytes(&held), role: sighting.role(held[0].0), sighting })
+        Some(Testimony { held_by, holders, bytes: bytes(&held), role: sighting.role(held[0].0), sighting })
     }
 
     /// What most of the scans that saw enough say, or of equals, the shortest path.
@@ -164,41 +165,44 @@ impl<'a> Suspect<'a> {
         // At the exit, what held it while the job ran may have become garbage.
         if testimonies.iter().any(|testimony| !testimony.sighting.scan.is_final) {
             let is_late_garbage = |testimony: &Testimony| {
-                matches!(testimony.keeper, Keeper::Container(Path { root: Root::Cycle { .. }, .. }))
+                matches!(testimony.held_by, HeldBy::Container(Path { root: Root::Cycle { .. }, .. }))
                     && testimony.sighting.scan.is_final
             };
             testimonies.retain(|testimony| !is_late_garbage(testimony));
         }
         let most = testimonies.iter().map(|testimony| testimony.bytes).max().unwrap_or(0);
         self.in_autocast = testimonies.iter().any(|testimony| testimony.sighting.scan.in_autocast);
-        let length = |testimony: &Testimony| match &testimony.keeper {
-            Keeper::Container(path) if !matches!(path.root, Root::Hidden(_)) => path.steps.len(),
+        let length = |testimony: &Testimony| match &testimony.held_by {
+            HeldBy::Container(path) if !matches!(path.root, Root::Hidden(_)) => path.steps.len(),
             _ => usize::MAX,
         };
         testimonies.retain(|testimony| testimony.bytes >= most / 2);
-        let keepers: Vec<_> =
-            testimonies.iter().map(|testimony| (testimony.keeper.clone(), testimony.bytes)).collect();
+        let candidates: Vec<_> =
+            testimonies.iter().map(|testimony| (testimony.held_by.clone(), testimony.bytes)).collect();
         let rank = |testimony: &Testimony| {
             let support = total(
-                keepers.iter().filter(|(keeper, _)| *keeper == testimony.keeper).map(|(_, bytes)| *bytes),
+                candidates
+                    .iter()
+                    .filter(|(held_by, _)| *held_by == testimony.held_by)
+                    .map(|(_, bytes)| *bytes),
             );
             (length(testimony) == usize::MAX, Reverse(support), length(testimony))
         };
         if let Some(best) = testimonies.into_iter().rev().min_by_key(rank) {
-            (self.keeper, self.holders, self.role) = (best.keeper, best.holders, best.role);
+            (self.held_by, self.holders, self.role) = (best.held_by, best.holders, best.role);
         }
     }
 }
 
 struct Testimony<'a> {
-    keeper: Keeper,
+    held_by: HeldBy,
     holders: Vec<&'a Holder>,
     bytes: u64,
     role: Option<Role>,
     sighting: &'a Sighting,
 }
 
-fn name_keepers<'a>(case: &Case<'a>, suspects: &mut [Suspect<'a>]) {
+fn name_holders<'a>(case: &Case<'a>, suspects: &mut [Suspect<'a>]) {
     let indexes: FxHashMap<_, _> = suspects
         .iter()
         .enumerate()

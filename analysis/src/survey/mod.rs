@@ -31,7 +31,7 @@ pub struct Records<'a> {
 }
 
 /// A snapshot, with the stack of each block in it that waits for a stream.
-pub struct SegmentView {
+pub struct PlacedSnapshot {
     pub position: Position,
     pub snapshot: Snapshot,
     pub deferred: Vec<(Device, StackId, u64)>,
@@ -40,7 +40,7 @@ pub struct SegmentView {
 pub struct Survey {
     pub loop_marks: Vec<Mark>,
     pub sightings: Vec<Sighting>,
-    pub views: Vec<SegmentView>,
+    pub snapshots: Vec<PlacedSnapshot>,
     pub timelines: Timelines,
     pub(crate) loops: Loops,
     /// By stack.
@@ -146,17 +146,17 @@ impl Survey {
             .collect();
         holdings.sort_by_key(|holding| holding.bytes);
         let mut largest: FxHashMap<_, (String, u64, bool)> = FxHashMap::default();
-        for (holding, keeper) in
-            holdings.iter().rev().filter_map(|holding| Some((holding, holding.keeper()?)))
+        for (holding, holder) in
+            holdings.iter().rev().filter_map(|holding| Some((holding, holding.holder_with_role()?)))
         {
             let (first, bytes, has_rival) =
-                largest.entry(holding.site).or_insert((keeper.clone(), holding.bytes, false));
-            *has_rival |= *first != keeper && holding.bytes > *bytes / 10;
+                largest.entry(holding.site).or_insert((holder.clone(), holding.bytes, false));
+            *has_rival |= *first != holder && holding.bytes > *bytes / 10;
         }
         largest
             .into_iter()
-            .map(|(site, (keeper, _, has_rival))| {
-                (site, if has_rival { keeper + ", and others" } else { keeper })
+            .map(|(site, (holder, _, has_rival))| {
+                (site, if has_rival { holder + ", and others" } else { holder })
             })
             .collect()
     }
@@ -194,8 +194,8 @@ impl Survey {
     }
 
     pub(crate) fn private_segments(&self) -> impl Iterator<Item = Range<u64>> {
-        let segments = self.views.iter().flat_map(|view| &view.snapshot.segments);
-        let private = segments.filter(|segment| segment.pool != (0, 0));
+        let segments = self.snapshots.iter().flat_map(|placed| &placed.snapshot.segments);
+        let private = segments.filter(|segment| segment.is_private());
         private.map(|segment| segment.address..segment.address.saturating_add(segment.size()))
     }
 }

@@ -9,7 +9,7 @@ use gpuleak_format::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Records, SegmentView, Survey, is_other, marks_in};
+use super::{PlacedSnapshot, Records, Survey, is_other, marks_in};
 use crate::elders::Elders;
 use crate::loops::{Clocks, Loops};
 use crate::peaks::Peaks;
@@ -37,7 +37,7 @@ pub struct Pass<'a> {
     trends: Vec<Vec<Trend>>,
     peaks: Vec<Peaks>,
     /// By clock: whether it is a loop's own, and whether that loop gets marks.
-    roles: Vec<(bool, bool)>,
+    clock_uses: Vec<(bool, bool)>,
     /// The last allocation of each loop that gets marks, in order.
     loop_ends: Vec<Position>,
     marks: Peekable<std::slice::Iter<'a, Mark>>,
@@ -60,7 +60,7 @@ impl<'a> Pass<'a> {
         loops: Loops,
         end: Position,
     ) -> Self {
-        let (mut roles, mut loop_ends) = (vec![(false, false); loops.clocks.len()], Vec::new());
+        let (mut clock_uses, mut loop_ends) = (vec![(false, false); loops.clocks.len()], Vec::new());
         for found in &loops.all {
             let is_marked_already =
                 [MarkKind::Step, MarkKind::Fabric, MarkKind::Epoch].into_iter().any(|kind| {
@@ -73,8 +73,8 @@ impl<'a> Pass<'a> {
                             <= 1 + gaps.len().min(2) as u64
                 });
             let is_large = found.allocations as f64 >= MARKED_SHARE * loops.allocations() as f64;
-            roles[found.clock] = (true, found.outer.is_none() && is_large && !is_marked_already);
-            loop_ends.extend(roles[found.clock].1.then_some(found.last));
+            clock_uses[found.clock] = (true, found.outer.is_none() && is_large && !is_marked_already);
+            loop_ends.extend(clock_uses[found.clock].1.then_some(found.last));
         }
         loop_ends.sort_unstable_by(|one, other| other.cmp(one));
         let segments = snapshots.iter().flat_map(|(_, snapshot)| &snapshot.segments);
@@ -87,7 +87,7 @@ impl<'a> Pass<'a> {
             survey: Survey {
                 loop_marks: Vec::new(),
                 sightings: Vec::new(),
-                views: Vec::new(),
+                snapshots: Vec::new(),
                 timelines,
                 loops,
                 trends: BTreeMap::new(),
@@ -105,7 +105,7 @@ impl<'a> Pass<'a> {
             book: MarkBook::default(),
             trends: Vec::new(),
             peaks: Vec::new(),
-            roles,
+            clock_uses,
             loop_ends,
             marks: marks.iter().peekable(),
             scans: scans.into_iter().peekable(),
@@ -259,9 +259,9 @@ impl<'a> Pass<'a> {
         let position = self.ledger.position();
         let (mut begins_turn, mut begins_loop, mut ends_marked_turn) = (false, false, false);
         self.clocks.allocation(stack, |clock, turn| {
-            begins_turn |= self.roles[clock].0;
+            begins_turn |= self.clock_uses[clock].0;
             begins_loop |= turn <= FEW_TURNS;
-            ends_marked_turn |= self.roles[clock].1 && turn > 1;
+            ends_marked_turn |= self.clock_uses[clock].1 && turn > 1;
         });
         self.turns += u64::from(begins_turn);
         let is_early = begins_loop || self.turns <= MOST_LISTED_TURNS.max(self.turns_at_stop + FEW_TURNS);
@@ -318,7 +318,7 @@ impl<'a> Pass<'a> {
                 let pieces = segment.pieces(BlockState::Deferred);
                 deferred.extend(pieces.map(|(address, size)| (segment.device, stack(address), size)));
             }
-            self.survey.views.push(SegmentView { position, snapshot, deferred });
+            self.survey.snapshots.push(PlacedSnapshot { position, snapshot, deferred });
         }
         let stops = [
             self.marks.peek().map(|mark| mark.position),

@@ -20,11 +20,12 @@ pub enum Basis {
 impl Survey {
     pub fn segments_in(&self, process: &Process, ledger: &Ledger, device: Device) -> (Vec<Segment>, Basis) {
         let Some(on_device) = ledger.device(device) else { return (Vec::new(), Basis::Recorded) };
-        let next = self.views.partition_point(|view| view.position <= ledger.position());
+        let next = self.snapshots.partition_point(|placed| placed.position <= ledger.position());
         let recorded =
-            |index: usize| Some(Vec::from_iter(self.views.get(index)?.snapshot.on(device).cloned()));
+            |index: usize| Some(Vec::from_iter(self.snapshots.get(index)?.snapshot.on(device).cloned()));
         let (before, after) = (next.checked_sub(1).and_then(recorded), recorded(next));
-        if let Some(segments) = before.clone().filter(|_| self.views[next - 1].position == ledger.position())
+        if let Some(segments) =
+            before.clone().filter(|_| self.snapshots[next - 1].position == ledger.position())
         {
             return (segments, Basis::Recorded);
         }

@@ -2,12 +2,12 @@
 
 use std::fs;
 
+use gpuleak_format::clock::now_ns;
 use gpuleak_format::wire::{Message, NO_KEY};
-use gpuleak_format::{Fact, Layer, NO_PYTORCH, Package, remarks};
+use gpuleak_format::{Fact, Layer, NO_PYTORCH, Package, SILENT_PYTORCH, remarks};
 
 use super::Followed;
 use super::probes::ALLOCATOR;
-use gpuleak_format::clock::now_ns;
 
 impl Followed {
     fn words(&self, file: &str) -> Vec<String> {
@@ -68,7 +68,7 @@ impl Followed {
         package.into_iter().for_each(|package| self.out.state(Fact::Package(package)));
         let settings = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"].map(|name| self.variable(name));
         let blind = match () {
-            () if !self.probes.has_allocator => Some("this build of PyTorch does not report its blocks"),
+            () if !self.probes.has_allocator => Some(SILENT_PYTORCH),
             () if settings.iter().flatten().any(|text| text.contains("cudaMallocAsync")) => {
                 Some("under backend:cudaMallocAsync tensors need gpuleak trace")
             }

@@ -3,10 +3,11 @@
 //! No C++ function gets a return probe: an exception could not unwind through it.
 
 use anyhow::{Context, Result};
-use gpuleak_abi::cpython::SUPPORTED;
+use gpuleak_abi::cpython::unsupported;
 use gpuleak_abi::torch::{
     AUTOGRAD_THREADS, BACKWARD_BEGINS, BACKWARD_ENDS, REPORT_BLOCK, REPORT_OUT_OF_MEMORY,
 };
+use gpuleak_format::clock::now_ns;
 use gpuleak_format::{Fact, Layer, Package};
 use rustc_hash::FxHashSet;
 
@@ -16,7 +17,6 @@ use crate::kernel::{Kernel, Probe};
 use crate::python::{self, Search};
 use crate::shared::{WITH_RESULT, WITH_STACK};
 use crate::space::{FileId, Loaded};
-use gpuleak_format::clock::now_ns;
 
 /// The numbers in cookies. The driver's functions follow.
 pub const NEW_THREAD: u32 = 0;
@@ -147,9 +147,7 @@ impl Followed {
             }
             Search::Unreadable(version) => {
                 self.probes.has_python_failed = true;
-                self.out.state(Fact::Notice(format!(
-                    "stacks have no Python frames: {SUPPORTED}, and this is {version}"
-                )));
+                self.out.state(Fact::Notice(unsupported(&version)));
             }
             _ => {}
         }

@@ -9,7 +9,7 @@ use super::findings::FindingReport;
 use super::privacy::Privacy;
 use super::report::{ProcessReport, Report};
 use super::text::{self, xml};
-use super::{terminal, timeline};
+use super::{summary, timeline};
 use crate::trace::Trace;
 
 const STYLE: &str = include_str!("report.css");
@@ -57,13 +57,13 @@ impl Page {
     fn process(&self, report: &ProcessReport) -> String {
         let sums = report.devices.iter().flat_map(|device| {
             let name = text::device_name(report.process, device.device);
-            terminal::sum(report.process, device).into_iter().map(move |line| format!("{name}: {line}"))
+            summary::sum(report.process, device).into_iter().map(move |line| format!("{name}: {line}"))
         });
         let lines: String = sums
             .chain(report.notices.iter().map(|notice| format!("Note: {notice}")))
             .map(|line| format!("<li>{}</li>", self.text(&line)))
             .collect();
-        format!("<p>{}</p><ul>{lines}</ul>", self.text(&terminal::status(report)))
+        format!("<p>{}</p><ul>{lines}</ul>", self.text(&summary::status(report)))
     }
 
     fn scrub(&self, value: &mut Value) {
@@ -109,13 +109,10 @@ pub fn render(report: &Report, traces: &[Trace]) -> Result<String> {
 
     let about = traces.first().map_or(String::new(), |Trace { process, .. }| {
         let command = text::shortened(&page.0.scrubbed(&text::command(&process.identity.command)), 200);
-        let packages =
-            process.packages.values().map(|package| format!("{} {}", package.name, package.version));
         let card = process.devices.values().next().map(|card| {
             format!("{}{}", card.name, if process.simulated() == Some(true) { " (simulated)" } else { "" })
         });
-        let parts: Vec<_> =
-            packages.chain([format!("gpuleak {}", process.identity.gpuleak)]).chain(card).collect();
+        let parts = Vec::from_iter([summary::versions(process)].into_iter().chain(card));
         format!("{} · {}", page.code(&command), page.text(&parts.join(", ")))
     });
     let more = |shown, all: usize| {

@@ -27,7 +27,7 @@ const MOST_PIECES: usize = 200;
 struct Stop {
     place: Place,
     time_us: Option<u64>,
-    is_fine: bool,
+    is_frequent: bool,
 }
 
 /// The rows of all stacks so far. Node 0 is the root.
@@ -84,11 +84,11 @@ pub fn of(trace: &Trace, device: Device, failed: bool, most_bytes: usize) -> Res
         .map(|mark| Stop {
             place: Place { name: text::mark_name(mark), position: mark.position },
             time_us: Some(mark.time_us),
-            is_fine: matches!(mark.kind, MarkKind::Step | MarkKind::Loop),
+            is_frequent: mark.kind.is_frequent(),
         })
         .collect();
     let ends = [Moment::peak_with_others(trace, device)?, Moment::End.find(trace, device)?]
-        .map(|place| Stop { place, time_us: None, is_fine: false });
+        .map(|place| Stop { place, time_us: None, is_frequent: false });
     let failure = trace.marks_of(MarkKind::Oom).next_back().filter(|_| failed).map(ToString::to_string);
     let first = failure.unwrap_or("peak".into());
 
@@ -96,16 +96,16 @@ pub fn of(trace: &Trace, device: Device, failed: bool, most_bytes: usize) -> Res
     let (mut most, mut most_detailed) =
         (MOST_MARKS.min(MOST_WORK / blocks.max(1)), MOST_DETAILED.min(most_bytes / 30_000));
     loop {
-        let (fine, coarse): (Vec<_>, Vec<_>) = all.iter().partition(|stop| stop.is_fine);
+        let (frequent, coarse): (Vec<_>, Vec<_>) = all.iter().partition(|stop| stop.is_frequent);
         let coarse = Vec::from_iter(spaced(coarse, most / 2));
-        let fine = Vec::from_iter(spaced(fine, most.saturating_sub(coarse.len())));
+        let frequent = Vec::from_iter(spaced(frequent, most.saturating_sub(coarse.len())));
         let opening = all.iter().filter(|stop| stop.place.name == first);
         let detailed = spaced(coarse.clone(), most_detailed * 2 / 3)
-            .chain(spaced(fine.clone(), most_detailed / 3))
+            .chain(spaced(frequent.clone(), most_detailed / 3))
             .chain(&ends)
             .chain(opening.clone());
         let detailed: BTreeSet<_> = detailed.map(|stop| stop.place.position).collect();
-        let mut stops: Vec<_> = fine.into_iter().chain(coarse).chain(opening).chain(&ends).collect();
+        let mut stops: Vec<_> = frequent.into_iter().chain(coarse).chain(opening).chain(&ends).collect();
         stops.sort_by_key(|stop| (stop.place.position, stop.time_us.unwrap_or(u64::MAX)));
         stops.dedup_by_key(|stop| &stop.place.name);
 

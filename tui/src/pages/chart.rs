@@ -1,11 +1,11 @@
 //! Memory over time.
 
-use gpuleak_analysis::units::size;
+use gpuleak_analysis::units::{size, size_or_unknown};
 use gpuleak_format::MarkKind;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::{Canvas, duration, size_or_unknown};
+use super::{Canvas, duration};
 use crate::app::{App, Spot};
 use crate::model::Picture;
 use crate::theme::{ALARM, CACHED, LIVE, QUIET, STRONG, USED};

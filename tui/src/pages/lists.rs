@@ -1,10 +1,11 @@
 //! The processes with their devices, and the job's output.
 
+use gpuleak_analysis::units::size_or_unknown;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::Span;
 
-use super::{Canvas, below, fitted, size_or_unknown};
+use super::{Canvas, below, fitted};
 use crate::app::{App, Control, Page};
 use crate::theme::{CHOSEN, QUIET};
 

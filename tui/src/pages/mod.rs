@@ -8,7 +8,6 @@ mod overview;
 mod segments;
 mod sites;
 
-use gpuleak_analysis::units::size;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Style;
@@ -35,10 +34,6 @@ fn row_of(area: Rect, row: usize) -> Rect {
 fn below(area: Rect, rows: usize) -> Rect {
     let rows = rows.min(area.height.into()) as u16;
     Rect { y: area.y + rows, height: area.height - rows, ..area }
-}
-
-fn size_or_unknown(bytes: Option<u64>) -> String {
-    bytes.map_or("unknown".into(), size)
 }
 
 fn duration(micros: u64) -> String {

@@ -1,6 +1,6 @@
 //! The table of sites, and the chosen one's details.
 
-use gpuleak_analysis::units::{grouped, size};
+use gpuleak_analysis::units::{change, grouped, size};
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
@@ -12,12 +12,7 @@ use crate::theme::{ALARM, QUIET, STRONG};
 const WIDTHS: [usize; 4] = [11, 11, 8, 9];
 
 fn line(site: &Site, width: usize) -> Line<'static> {
-    let bytes = match site.bytes_before {
-        Some(before) => {
-            format!("{}{}", if site.bytes < before { '-' } else { '+' }, size(site.bytes.abs_diff(before)))
-        }
-        None => size(site.bytes),
-    };
+    let bytes = site.bytes_before.map_or(size(site.bytes), |before| change(before, site.bytes));
     let growth = site.growth.map_or(String::new(), |bytes| format!("+{}", size(bytes)));
     let cells = [bytes, growth, grouped(site.blocks), site.age_us.map_or(String::new(), duration)];
     let [bytes, growth, blocks, age] =

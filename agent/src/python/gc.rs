@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use super::builtin::Function;
 use super::frames::field;
 use super::object::{Gil, Object};
-use crate::symbols::Library;
+use crate::loader::Library;
 
 /// An object's link to the next in its generation lies this far before it.
 const LINKS_BYTES: usize = 16;

@@ -1,25 +1,26 @@
-//! Turns one process's ring records into events and notes, and checks the ledger against the allocator.
+//! Turns one process's ring records into events and notes.
 
-use std::cmp::Reverse;
+mod audit;
+mod readings;
+
 use std::path::Path;
 
-use gpuleak_analysis::MarkBook;
 use gpuleak_format::clock::now_ns;
 use gpuleak_format::ring::Consumer;
 use gpuleak_format::wire::{Action, Counters, DriverCall, Key, Message, Record, Report, Reserves};
 use gpuleak_format::{
-    Allocator, BlockState, Change, Device, DeviceInfo, Ending, Fact, FailedRequest, Identity, Layer,
-    MarkKind, Memory, NO_PRIVILEGE, NO_STACK, Note, Reading, Snapshot, Sum,
+    Allocator, Change, Device, Ending, Fact, FailedRequest, Identity, Layer, MarkKind, Memory, NO_PRIVILEGE,
+    NO_STACK,
 };
 use rustc_hash::FxHashMap;
 
 use super::Outcome;
-use super::bulletins::{Beat, Newsroom};
+use super::bulletins::{Bulletins, ShownSoFar};
 use super::driver::DriverBook;
 use super::frames::StackNames;
-use super::gauge::Cards;
 use super::journal::Journal;
 use crate::launch::folder::RunFolder;
+use crate::machine;
 use crate::symbols::{Library, Symbol};
 
 /// An agent's request for uprobes.
@@ -34,7 +35,7 @@ pub struct Recorder {
     pub polls: u64,
     journal: Journal,
     stacks: StackNames,
-    beat: Beat,
+    so_far: ShownSoFar,
     first_ns: Option<u64>,
     time_us: u64,
     /// The ring offset of each device's last block event.
@@ -56,17 +57,14 @@ impl Recorder {
             pid,
             run: journal.run().into(),
             started_unix_ms: jiff::Timestamp::now().as_millisecond(),
-            gpuleak: env!("CARGO_PKG_VERSION").into(),
-            home: std::env::home_dir().unwrap_or_default().to_string_lossy().into(),
-            host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),
-            ..Identity::default()
+            ..machine::identity()
         };
         Self {
             wish: None,
             polls: 0,
             journal,
             stacks: StackNames::new(payload),
-            beat: Beat::default(),
+            so_far: ShownSoFar::default(),
             first_ns: None,
             time_us: 0,
             last_block: [None; 256],
@@ -81,11 +79,11 @@ impl Recorder {
     }
 
     #[inline]
-    pub fn take(&mut self, offset: u64, record: Option<Record>, newsroom: &mut Newsroom) {
+    pub fn take(&mut self, offset: u64, record: Option<Record>, bulletins: &mut Bulletins) {
         match record {
             Some(Record::Block(report)) => self.block(offset, &report),
-            Some(Record::OutOfMemory(report)) => self.out_of_memory(offset, &report, newsroom),
-            Some(Record::Driver(call)) => self.driver_call(offset, &call, newsroom),
+            Some(Record::OutOfMemory(report)) => self.out_of_memory(offset, &report, bulletins),
+            Some(Record::Driver(call)) => self.driver_call(offset, &call, bulletins),
             Some(Record::DriverFrame { key, name }) => {
                 self.stacks.define_driver_frame(key, &name, &mut self.journal)
             }
@@ -98,7 +96,7 @@ impl Recorder {
             Some(Record::Message { time_ns, stack, json }) => match serde_json::from_str(&json) {
                 Ok(message) => {
                     self.advance(time_ns);
-                    self.message(message, stack, newsroom);
+                    self.message(message, stack, bulletins);
                 }
                 Err(_) => self.unreadable += 1,
             },
@@ -116,52 +114,14 @@ impl Recorder {
         self.stacks.define_frame(key, "", None, "code outside any library", &mut self.journal);
     }
 
-    /// The driver's path, and each device in use with its UUID. After an attach, NVML has to find those.
-    pub fn devices_to_measure(&self) -> Option<(Option<String>, Cards)> {
-        let Journal { process, ledger, .. } = &self.journal;
-        let mut devices: Vec<_> = ledger.devices().map(|(device, _)| device).collect();
-        if devices.is_empty() && process.devices.len() == 1 {
-            devices.extend(process.devices.keys());
-        }
-        let uuid = |device| process.devices.get(&device).and_then(|info| info.uuid.clone());
-        let devices = devices.into_iter().map(|device| (device, uuid(device)));
-        let devices: Vec<_> =
-            devices.filter(|(_, uuid)| uuid.is_some() || process.before_attach.is_some()).collect();
-        (!devices.is_empty()).then(|| (self.driver_path.clone(), devices))
-    }
-
-    /// Keeps the sum at which most was used, and of those, most was live. A pool's reserve can come late.
-    pub fn note_used(&mut self, device: Device, bytes: u64) {
-        let sum = MarkBook::sum(&self.journal.process, &self.journal.ledger, device, Some(bytes));
-        let rank = |sum: &Sum| (sum.used_bytes, sum.live_bytes, Reverse(sum.unattributed_bytes));
-        if sum.used_bytes.is_some() && self.used.insert(device, bytes) != Some(bytes) {
-            self.journal.note(Note::Reading(Reading { time_us: self.time_us, device, used_bytes: bytes }));
-        }
-        if sum.used_bytes.is_some()
-            && self.journal.process.sums.get(&device).is_none_or(|best| rank(&sum) > rank(best))
-        {
-            self.journal.state(Fact::Sum(sum));
-        }
-    }
-
     /// Someone who watches has asked for a mark.
-    pub fn mark_now(&mut self, newsroom: &mut Newsroom) {
+    pub fn mark_now(&mut self, bulletins: &mut Bulletins) {
         if self.used_gpu() {
             self.advance(now_ns());
             let mark =
                 self.journal.mark(MarkKind::User, self.time_us, NO_STACK, std::iter::empty(), None, None);
-            newsroom.cover(&mut self.beat, &self.journal, &mark);
+            bulletins.show_mark(&mut self.so_far, &self.journal, &mark);
             self.journal.flush();
-        }
-    }
-
-    pub fn note_device(&mut self, info: DeviceInfo) {
-        self.journal.state(Fact::Device(info));
-    }
-
-    pub fn note_unmeasured(&mut self, reason: String) {
-        if self.journal.process.unmeasured.is_none() {
-            self.journal.state(Fact::Unmeasured(reason));
         }
     }
 
@@ -174,27 +134,6 @@ impl Recorder {
     #[inline]
     fn record(&mut self, device: Device, change: Change) {
         self.journal.record(self.time_us, device, change);
-    }
-
-    /// Sets the ledger's totals to the allocator's, and says whether its live total was right already.
-    #[inline]
-    fn align(&mut self, device: Device, live: u64, reserved: u64) -> bool {
-        let totals = self.journal.ledger.totals(device);
-        if totals.reserved != reserved {
-            self.record(device, Change::Reserved { bytes: reserved });
-        }
-        if totals.live != live {
-            self.record(device, Change::Live { bytes: live });
-        }
-        totals.live == live
-    }
-
-    /// The check on every event. A device's first total is no mismatch, but what was live before the hook.
-    #[inline]
-    fn check(&mut self, offset: u64, report: &Report, live: u64) {
-        self.advance(report.time_ns);
-        let first = self.last_block[usize::from(report.device)].replace(offset).is_none();
-        self.mismatches += u64::from(!self.align(report.device, live, report.total_reserved) && !first);
     }
 
     #[inline]
@@ -212,16 +151,16 @@ impl Recorder {
         }
     }
 
-    fn out_of_memory(&mut self, offset: u64, report: &Report, newsroom: &mut Newsroom) {
+    fn out_of_memory(&mut self, offset: u64, report: &Report, bulletins: &mut Bulletins) {
         self.check(offset, report, report.total_live);
         self.refusal(
             FailedRequest { device: report.device, bytes: report.size.unsigned_abs() },
             report.stack,
-            newsroom,
+            bulletins,
         );
     }
 
-    fn refusal(&mut self, request: FailedRequest, stack: Key, newsroom: &mut Newsroom) {
+    fn refusal(&mut self, request: FailedRequest, stack: Key, bulletins: &mut Bulletins) {
         self.journal.open();
         let stack = self.stacks.id(stack);
         let mark = self.journal.mark(
@@ -232,10 +171,10 @@ impl Recorder {
             Some(request),
             None,
         );
-        newsroom.cover(&mut self.beat, &self.journal, &mark);
+        bulletins.show_mark(&mut self.so_far, &self.journal, &mark);
     }
 
-    fn driver_call(&mut self, offset: u64, call: &DriverCall, newsroom: &mut Newsroom) {
+    fn driver_call(&mut self, offset: u64, call: &DriverCall, bulletins: &mut Bulletins) {
         self.advance(call.time_ns);
         let (stack, process) = (self.stacks.id(call.stack), &self.journal.process);
         // PyTorch answers a refusal by emptying its cache, and reports itself if that does not help.
@@ -245,7 +184,7 @@ impl Recorder {
             return self.refusal(
                 FailedRequest { device: call.device, bytes: call.size },
                 call.stack,
-                newsroom,
+                bulletins,
             );
         }
         for (device, change) in self.driver.apply(call, offset, stack, process.pools_make_blocks()) {
@@ -274,12 +213,7 @@ impl Recorder {
         }
     }
 
-    /// Whether the allocator was asked after the device's last event, so that its answer holds now.
-    fn is_quiet(&self, device: Device, since: u64) -> bool {
-        self.last_block[usize::from(device)].is_some_and(|offset| offset < since)
-    }
-
-    fn message(&mut self, message: Message, stack: Key, newsroom: &mut Newsroom) {
+    fn message(&mut self, message: Message, stack: Key, bulletins: &mut Bulletins) {
         match message {
             Message::Hello { command, folder, home } => {
                 let known = self.journal.process.identity.clone();
@@ -301,7 +235,7 @@ impl Recorder {
             Message::WantProbes { from_start, cupti_failure } => {
                 self.wish = Some(Wish { from_start, cupti_failure })
             }
-            Message::Fact(fact) => self.fact(fact, newsroom),
+            Message::Fact(fact) => self.fact(fact, bulletins),
             Message::Mark { kind, since, counters, name } => {
                 for &Counters(device, totals) in &counters {
                     if let Some((live, reserved)) = totals.filter(|_| self.is_quiet(device, since)) {
@@ -310,7 +244,7 @@ impl Recorder {
                 }
                 let devices = counters.iter().map(|counters| counters.0);
                 let mark = self.journal.mark(kind, self.time_us, self.stacks.id(stack), devices, None, name);
-                newsroom.cover(&mut self.beat, &self.journal, &mark);
+                bulletins.show_mark(&mut self.so_far, &self.journal, &mark);
             }
             Message::Snapshot { since, snapshot } => {
                 let devices: Vec<_> = self.journal.ledger.devices().map(|(device, _)| device).collect();
@@ -331,7 +265,7 @@ impl Recorder {
         }
     }
 
-    pub fn fact(&mut self, fact: Fact, newsroom: &mut Newsroom) {
+    pub fn fact(&mut self, fact: Fact, bulletins: &mut Bulletins) {
         let changes_sight = matches!(fact, Fact::Allocator(_) | Fact::Sight { .. });
         self.started_cuda |= matches!(fact, Fact::Sight { .. });
         // Before the job starts, gpuleak says itself that it lacks the privilege.
@@ -339,7 +273,7 @@ impl Recorder {
             && reason != NO_PRIVILEGE
             && self.journal.process.before_attach.is_none()
         {
-            newsroom.say_once(format!("driver memory is unknown from here on: {reason}"));
+            bulletins.say_once(format!("driver memory is unknown from here on: {reason}"));
         }
         self.journal.state(fact);
         let process = &self.journal.process;
@@ -347,31 +281,7 @@ impl Recorder {
         if let Some(reason) = process.blindness(Layer::Live).filter(|_| changes_sight && is_bypassed) {
             // No event may ever come, and the report still has to say why.
             self.journal.open();
-            newsroom.say_once(reason);
-        }
-    }
-
-    /// Makes the ledger's blocks those of the snapshot. They differ only after lost events.
-    fn reconcile(&mut self, device: Device, snapshot: &Snapshot) {
-        let mut missing: FxHashMap<_, _> =
-            snapshot.on(device).flat_map(|segment| segment.pieces(BlockState::Live)).collect();
-        let (live, reserved) =
-            (missing.values().sum::<u64>(), snapshot.on(device).map(|segment| segment.size()).sum());
-        let mut dead = Vec::new();
-        for block in self.journal.ledger.device(device).into_iter().flat_map(|ledger| ledger.blocks()) {
-            if missing.get(&block.address) == Some(&block.size) {
-                missing.remove(&block.address);
-            } else {
-                dead.push(block.address);
-            }
-        }
-        self.mismatches += u64::from(!dead.is_empty());
-        // What was there before the trace began stays unlisted.
-        missing.retain(|_, _| self.journal.process.before_attach.is_none());
-        dead.into_iter().for_each(|address| self.record(device, Change::Free { address }));
-        self.align(device, live - missing.values().sum::<u64>(), reserved);
-        for (address, size) in missing {
-            self.record(device, Change::Alloc { address, size, stack: NO_STACK });
+            bulletins.say_once(reason);
         }
     }
 
@@ -396,19 +306,19 @@ impl Recorder {
         self.journal.used_gpu()
     }
 
-    pub fn flush(&mut self, newsroom: &Newsroom) {
+    pub fn flush(&mut self, bulletins: &Bulletins) {
         self.journal.flush();
         self.journal.keep_small();
         if let Some(failure) = self.journal.failure.take() {
-            newsroom.say(failure);
+            bulletins.say(failure);
         }
     }
 
-    pub fn finish(&mut self, ending: Ending, newsroom: &Newsroom, outcome: &mut Outcome) {
+    pub fn finish(&mut self, ending: Ending, bulletins: &Bulletins, outcome: &mut Outcome) {
         self.journal.keyframe();
         self.journal.state(Fact::Ended(ending));
         self.journal.settle();
-        self.flush(newsroom);
+        self.flush(bulletins);
         outcome.traces.extend(self.journal.path.take());
         outcome.started_cuda |= self.started_cuda;
         outcome.used_gpu |= self.journal.used_gpu();

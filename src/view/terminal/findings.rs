@@ -2,16 +2,15 @@
 
 use gpuleak_analysis::Severity;
 
-use super::findings::FindingReport;
-use super::text::{self, inert, size};
+use crate::view::findings::FindingReport;
+use crate::view::text::{self, WIDTH, inert, size};
 
 /// Further findings get a line each.
 const DETAILED: usize = 3;
 const LISTED: usize = 12;
-const WIDTH: usize = 100;
 const MARGIN: usize = 11;
 
-pub fn findings(findings: &[FindingReport], one_of_many: bool, lines: &mut Vec<String>) {
+pub fn list(findings: &[FindingReport], one_of_many: bool, lines: &mut Vec<String>) {
     for (index, finding) in findings.iter().enumerate().take(LISTED) {
         if index < DETAILED && finding.severity != Severity::Info {
             lines.push(format!("\n{}. {}", index + 1, finding.headline(one_of_many)));
@@ -61,12 +60,6 @@ fn describe(finding: &FindingReport, lines: &mut Vec<String>) {
 }
 
 fn field(label: &str, value: &str, lines: &mut Vec<String>) {
-    let (first, rest) = (
-        format!("   {label:0$}", if label.is_empty() { 0 } else { MARGIN - 3 }),
-        " ".repeat(if label.is_empty() { 3 } else { MARGIN }),
-    );
-    let options =
-        textwrap::Options::new(WIDTH).initial_indent(&first).subsequent_indent(&rest).break_words(false);
-    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
-    lines.push(textwrap::fill(inert(value).trim_end(), options));
+    let label = format!("   {label:0$}", if label.is_empty() { 0 } else { MARGIN - 3 });
+    lines.push(text::wrapped(&label, inert(value).trim_end()));
 }

@@ -1,0 +1,63 @@
+//! The checks of Python, PyTorch, the allocator hook and the holder scan.
+
+use std::collections::BTreeMap;
+
+use gpuleak_format::Layer;
+
+use super::Outcome::{self, Fails, Untested, Works};
+use super::traced::{Traced, agreement, bytes_at_exit};
+use crate::view::scene::Shown;
+
+pub fn check(run: &Traced<BTreeMap<String, String>>) -> Vec<(&'static str, Outcome)> {
+    let facts = match &run.said {
+        Ok(facts) => facts,
+        Err(error) => {
+            return vec![
+                ("Python", Fails(format!("{error}; name the job's interpreter with --python"))),
+                ("PyTorch", Untested("Python")),
+                ("hook", Untested("Python")),
+                ("holders", Untested("Python")),
+            ];
+        }
+    };
+    let fact = |name: &str| facts.get(name).cloned().unwrap_or_default();
+    let torch = match (facts.get("torch"), facts.get("error")) {
+        (Some(version), None) => Works(version.clone()),
+        (Some(version), Some(error)) => Fails(format!(
+            "{version} cannot use a GPU ({error}); install a CUDA build that fits the driver, from pytorch.org"
+        )),
+        (None, _) => Fails(format!(
+            "{}; pip install torch, or name the job's interpreter with --python",
+            fact("error")
+        )),
+    };
+    let (live, trace) = (fact("live_bytes").parse().ok(), run.trace.as_ref());
+    let hook = match (live, trace.and_then(|trace| trace.process.blindness(Layer::Live))) {
+        (None, _) => Untested("PyTorch"),
+        (_, Some(reason)) => Fails(reason),
+        (Some(live), None) => agreement(
+            "the ledger equals memory_allocated()",
+            trace.and_then(|trace| bytes_at_exit(trace, Shown::Live)),
+            live,
+        ),
+    };
+    let holders = match trace.filter(|_| matches!(hook, Works(_))).and_then(|trace| trace.case().ok()) {
+        None => Untested("the hook"),
+        Some(case) if case.survey.sightings.iter().any(|sighting| !sighting.scan.holders.is_empty()) => {
+            Works("a scan found the tensor's variable".into())
+        }
+        Some(case) => Fails(
+            case.process
+                .notices
+                .first()
+                .cloned()
+                .unwrap_or("no scan found it; use CPython 3.10 to 3.15 with a GIL".into()),
+        ),
+    };
+    vec![
+        ("Python", Works(format!("{} in {}", fact("python"), fact("prefix")))),
+        ("PyTorch", torch),
+        ("hook", hook),
+        ("holders", holders),
+    ]
+}

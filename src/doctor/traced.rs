@@ -1,0 +1,70 @@
+//! Runs a small program under gpuleak, and holds its trace against what it says of itself.
+
+use std::env;
+use std::ffi::OsStr;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+
+use super::Outcome::{self, Fails, Works};
+use crate::moment::Moment;
+use crate::trace::Trace;
+use crate::view::scene::{Scene, Shown};
+use crate::view::text::size;
+
+pub struct Traced<T> {
+    pub said: Result<T, String>,
+    pub trace: Option<Trace>,
+}
+
+pub fn traced<T: DeserializeOwned>(
+    backend: &str,
+    command: &[&OsStr],
+    prefix: Option<&String>,
+) -> Result<Traced<T>> {
+    let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
+    let mut gpuleak = Command::new(env::current_exe()?);
+    gpuleak
+        .args(["trace", "--backend", backend, "-o"])
+        .arg(folder.path())
+        .arg("--")
+        .args(command)
+        .stdin(Stdio::null());
+    // The job's CUPTI is the one in its environment.
+    let output = gpuleak.envs(prefix.map(|prefix| ("VIRTUAL_ENV", prefix))).output()?;
+    let last_line = |bytes: &[u8]| {
+        String::from_utf8_lossy(bytes)
+            .lines()
+            .last()
+            .unwrap_or_default()
+            .trim_start_matches("gpuleak: ")
+            .to_owned()
+    };
+    Ok(Traced {
+        said: serde_json::from_str(&last_line(&output.stdout))
+            .map_err(|_| format!("{} ({})", last_line(&output.stderr), output.status)),
+        trace: Trace::open_all(&[folder.path().into()]).ok().and_then(|mut traces| traces.pop()),
+    })
+}
+
+pub fn bytes_at_exit(trace: &Trace, shown: Shown) -> Option<u64> {
+    Some(
+        Scene::in_trace(trace, *trace.devices().first()?, Moment::last_of(trace), None, shown)
+            .ok()?
+            .usage
+            .bytes(),
+    )
+}
+
+pub fn agreement(what: &str, seen: Option<u64>, expected: u64) -> Outcome {
+    match seen {
+        Some(seen) if seen == expected => Works(format!("{what}: {}", size(seen))),
+        Some(seen) => {
+            Fails(format!("gpuleak saw {seen} bytes where there were {expected}; please report this"))
+        }
+        None => {
+            Fails(format!("gpuleak got no trace of the {expected} bytes that there were; please report this"))
+        }
+    }
+}
