@@ -7,36 +7,19 @@ import random
 import re
 
 import pytest
-from harness import MIB, PYTHON, ROOT, SAMPLES, Traced, device, gpuleak, report_of, run, script
+from harness import JOBS, MIB, PYTHON, ROOT, SAMPLES, Traced, device, gpuleak, line_of, report_of, run, script
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 KEEP = SAMPLES / "fabric-loop-keep.gpuleak"
 SHARED = ROOT.parent / "shared/snapshots"
-RECORDS = """
-    import collections, json, torch
-    model = torch.nn.Linear(512, 512).cuda()
-    optimizer, history, facts = torch.optim.AdamW(model.parameters()), [], {}
-    def train(name, keeps):
-        for step in range(20):
-            model(torch.ones(64, 512, device="cuda")).sum().backward()
-            history.extend([model.weight.grad.clone()] * keeps)
-            optimizer.step()
-        torch.cuda.memory._dump_snapshot(name)
-        facts[name] = [torch.cuda.memory_allocated(), torch.cuda.memory_reserved()]
-    train("unrecorded", 0)
-    torch.cuda.memory._record_memory_history(stacks="python", max_entries=600)
-    train("good", 0)
-    train("bad", 1)
-    history = collections.deque(maxlen=100)
-    [train("ring", 1) for _ in range(8)]
-    print(json.dumps(facts))
-"""
+RECORDS = JOBS / "snapshots.py"
+LEAK_LINE = line_of(RECORDS, "history.append")
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("snapshots")
-    return folder, json.loads(run(*device(), PYTHON, script(folder, RECORDS), cwd=folder, check=True).stdout)
+    return folder, json.loads(run(*device(), PYTHON, RECORDS, cwd=folder, check=True).stdout)
 
 
 def totals(path):
@@ -54,11 +37,16 @@ def test_snapshots_open_wherever_a_trace_does(recorded, tmp_path):
     assert {name: totals(folder / name) for name in facts} == facts
     (tmp_path / "bad.gz").write_bytes(gzip.compress((folder / "bad").read_bytes()))
     (finding,) = report_of(tmp_path / "bad.gz")["findings"]
-    assert (finding["severity"], finding["site"]["line"], finding["bytes_per_iteration"]) == ("leak", 7, MIB)
+    assert (finding["severity"], finding["site"]["line"], finding["bytes_per_iteration"]) == (
+        "leak",
+        LEAK_LINE,
+        MIB,
+    )
     assert not report_of(folder / "good")["findings"]
     assert all(finding["severity"] == "info" for finding in report_of(folder / "ring")["findings"])
     assert re.search(
-        r"\+20.0 MiB.*job.py:7", gpuleak("diff", folder / "good", folder / "bad", check=True).stdout
+        rf"\+20.0 MiB.*snapshots.py:{LEAK_LINE}",
+        gpuleak("diff", folder / "good", folder / "bad", check=True).stdout,
     )
     for name in facts:
         gpuleak("flamegraph", folder / name, "--at", "peak", "-o", tmp_path / "x.svg", check=True)

@@ -15,8 +15,6 @@ from harness import (
     Traced,
     device,
     run,
-    script,
-    trace,
     trace_probed,
     trace_source,
     wait_until,
@@ -112,12 +110,6 @@ def test_spaces_and_bytes_that_are_no_utf8_in_paths(tmp_path, probe):
     folder.mkdir()
     traced = trace_probed(folder, probe, "probe.library.change(None, 512, 0)", env={"TMPDIR": str(folder)})
     assert traced.stacks() == {(("<module>", "job.py", 2),): 512} and (traced.folder / "report.md").exists()
-
-
-def test_python_in_isolated_mode_has_stacks_and_says_what_it_lacks(tmp_path):
-    source = script(tmp_path, "import torch\nx = torch.empty(256, device='cuda')")
-    traced = trace(tmp_path, PYTHON, "-I", source)
-    assert traced.stacks() == {(("<module>", "job.py", 2),): 1024} and "python -I" in traced.result.stderr
 
 
 def test_a_child_that_outlives_the_job_goes_on(tmp_path, probe):

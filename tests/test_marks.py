@@ -142,7 +142,8 @@ def test_the_live_layer_works_without_cupti(tmp_path, variable):
 
 def test_isolated_python_has_blocks_and_says_why_it_has_no_steps(tmp_path):
     traced = trace(tmp_path, PYTHON, "-I", script(tmp_path, TINY_JOB))
-    assert traced.stacks("--at", "peak") == {(("<module>", "job.py", 2),): 512}
+    assert traced.stacks("--at", "peak") == traced.stacks() == {(("<module>", "job.py", 2),): 512}
+    assert "python -I" in traced.result.stderr
     assert all(cause in traced.process["notices"][0] for cause in ("python -I", "exec_module"))
     assert traced.process["simulated"] is not ON_GPU
 

@@ -215,26 +215,7 @@ def test_track_and_why(version):
 
 
 def test_a_snapshot_opens_with_the_right_totals(version):
-    source = """
-        import json, pickle, torch
-        model = torch.nn.Linear(512, 512).cuda()
-        optimizer, history, facts = torch.optim.AdamW(model.parameters()), [], {}
-        def train(name, keeps):
-            for step in range(20):
-                model(torch.ones(64, 512, device="cuda")).sum().backward()
-                if keeps:
-                    history.append(model.weight.grad.clone())
-                optimizer.step()
-            with open(name, "wb") as file:
-                pickle.dump(torch.cuda.memory._snapshot(), file)
-            facts[name] = [torch.cuda.memory_allocated(), torch.cuda.memory_reserved()]
-        train("unrecorded", False)
-        torch.cuda.memory._record_memory_history(stacks="python", max_entries=600)
-        train("good", False)
-        train("bad", True)
-        print(json.dumps(facts))
-    """
-    facts = json.loads(version.run(source))
+    facts = json.loads(version.run(JOBS / "snapshots.py"))
     reports = {name: report_of(version.folder / name) for name in ("unrecorded", "good", "bad")}
     for name, report in reports.items():
         memory = report["processes"][0]["devices"][0]["memory"]

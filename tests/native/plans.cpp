@@ -26,5 +26,5 @@ extern "C" int transform(size_t count, int fixed) {
 }
 
 extern "C" int visit(int (*callback)()) {
-  return callback() + 1; // visit
+  return callback() + 1;
 }
