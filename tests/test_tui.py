@@ -22,8 +22,9 @@ from harness import (
     run,
     script,
     svg_texts,
+    wait_until,
 )
-from terminal import opened, wait_until
+from terminal import opened
 
 WATCHED = JOBS / "watched.py"
 LEAK = f"watched.py:{line_of(WATCHED, 'history.append')}"
@@ -31,8 +32,8 @@ KEEP = SAMPLES / "fabric-loop-keep.gpuleak"
 # Prints its parent's id, then churns in rounds, each after a file of that number has appeared.
 ROUNDS = """
     import os, time, probe
-    kept = probe.library.change(None, 512, 0)
     open("pid", "w").write(str(os.getppid()))
+    kept = probe.library.change(None, 512, 0)
     for number in "12":
         print("waiting for", number, flush=True)
         while not os.path.exists(number):
@@ -56,6 +57,10 @@ def watch(terminal, *command):
     )
 
 
+def has_ended(pid_file):
+    return run("cat", f"/proc/{int(pid_file.read_text())}/cmdline").stdout == ""
+
+
 def test_a_training_job_from_the_first_screen_to_the_report(terminal, tmp_path):
     watch(terminal, WATCHED)
     terminal.shows("● live", "growth (leak): 1.0 MiB per iteration", LEAK, "logger.history[*]")
@@ -67,7 +72,8 @@ def test_a_training_job_from_the_first_screen_to_the_report(terminal, tmp_path):
     terminal.press("6")
     assert terminal.shows("of a bar, 80 wide").count("of a bar") == 1
     terminal.tmux("resize-window", "-x", 120, "-y", 40)
-    assert "? help" in terminal.shows("of a bar, 120 wide").splitlines()[39]
+    terminal.shows("of a bar, 120 wide")
+    wait_until(lambda: "? help" in terminal.screen().splitlines()[39])
     terminal.press("1", "m")
     terminal.shows("A user mark")
     wait_until(lambda: (tmp_path / "run/user-1.svg").exists())
@@ -157,6 +163,22 @@ def test_sigterm_gives_the_terminal_back_from_a_finished_trace(terminal, tmp_pat
     terminal.assert_restored()
 
 
+@pytest.mark.parametrize("wrapper", [[], ["setsid", "--wait"]], ids=["with SIGHUP", "without"])
+def test_the_view_ends_with_its_terminal(tmp_path, wrapper):
+    with opened(tmp_path) as terminal:
+        terminal.start(*wrapper, "sh", "-c", 'echo $$ > pid; exec "$@"', "sh", GPULEAK, "tui", KEEP)
+        terminal.shows("Verdict")
+    wait_until(lambda: has_ended(tmp_path / "pid"))
+
+
+def test_a_job_whose_terminal_hangs_up_gets_its_report(tmp_path, probe):
+    with opened(tmp_path) as terminal:
+        watch(terminal, script(tmp_path, ROUNDS), probe)
+        terminal.shows("live 512 B")
+    wait_until(lambda: has_ended(tmp_path / "pid"))
+    assert "killed by SIGHUP" in (tmp_path / "run/report.txt").read_text()
+
+
 def test_a_job_that_was_let_go_on_has_the_keyboard(terminal, tmp_path):
     source = """
         import getpass, os
@@ -199,7 +221,7 @@ def test_attach_shows_the_leak_and_leaves_the_job_running(terminal, tmp_path):
 def test_the_mouse_comparing_and_saving(terminal, tmp_path):
     (tmp_path / "a.gpuleak").write_bytes(KEEP.read_bytes())
     terminal.start(GPULEAK, "tui", "a.gpuleak")
-    tabs = terminal.shows("ended: exit:1").splitlines()[1]
+    tabs = terminal.shows("ended: exit:1", "Sites").splitlines()[1]
     terminal.click(tabs.index("Sites"), 1)
     terminal.shows("Chosen site")
     terminal.press(":", *"fabric:1", "Enter", "c", ":", *"fabric:2", "Enter")

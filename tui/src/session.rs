@@ -18,6 +18,8 @@ use crate::app::{App, Choice};
 use crate::model::{Request, Update};
 
 const TICK: Duration = Duration::from_millis(30);
+/// With no time at all, crossterm would not give the keys that it has read already.
+const INSTANT: Duration = Duration::from_millis(1);
 
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
@@ -39,7 +41,9 @@ pub fn check_terminal() -> Result<(), &'static str> {
 
 /// Columns and rows.
 pub fn terminal_size() -> (u16, u16) {
-    terminal::size().unwrap_or((80, 24))
+    // `terminal::size` would run tput each time, on a terminal that has hung up.
+    let size = terminal::window_size().ok().filter(|size| size.columns > 0 && size.rows > 0);
+    size.map_or((80, 24), |size| (size.columns, size.rows))
 }
 
 fn give_back() {
@@ -69,7 +73,7 @@ impl Session {
         let mut terminal = std::mem::ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout()))?);
         self.app.has_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let (mut size, mut is_stale) = ((0, 0), true);
-        while IS_TAKEN.load(SeqCst) && !self.must_close.load(SeqCst) {
+        while IS_TAKEN.load(SeqCst) && !self.must_close.load(SeqCst) && stdout().is_terminal() {
             loop {
                 match self.updates.try_recv() {
                     Ok(update) => self.app.update(update),
@@ -79,7 +83,7 @@ impl Session {
                 is_stale = true;
             }
             // SIGWINCH may be another thread's to wait for.
-            if std::mem::replace(&mut size, terminal::size()?) != size {
+            if std::mem::replace(&mut size, terminal_size()) != size {
                 self.app.resize(size);
                 is_stale = true;
             }
@@ -87,7 +91,7 @@ impl Session {
                 terminal.draw(|frame| self.app.draw(frame.buffer_mut()))?;
             }
             let mut wait = TICK;
-            while event::poll(std::mem::take(&mut wait))? {
+            while event::poll(std::mem::replace(&mut wait, INSTANT))? {
                 is_stale = true;
                 if let Some(choice) = self.app.handle(event::read()?) {
                     return Ok(choice);
