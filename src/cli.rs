@@ -53,7 +53,9 @@ pub enum Command {
 #[derive(Parser)]
 pub enum Helper {
     CopyOutput,
-    SelfTest,
+    SelfTest {
+        folder: PathBuf,
+    },
     /// Collects from the parent process until the standard input ends.
     Collect {
         folder: PathBuf,

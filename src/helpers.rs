@@ -22,7 +22,7 @@ use crate::output::print;
 pub fn run(helper: Helper) -> Result<ExitCode> {
     match helper {
         Helper::CopyOutput => return Ok(terminal::copy_output()),
-        Helper::SelfTest => doctor::self_test::run(),
+        Helper::SelfTest { folder } => doctor::self_test::run(&folder),
         Helper::Collect { folder, limit } => collect(&folder, limit.max_size),
         Helper::Paths => paths(),
     }?;

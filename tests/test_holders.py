@@ -100,10 +100,11 @@ def test_threads_may_allocate_while_the_job_ends(tmp_path):
         def work():
             while True:
                 torch.empty(8, device="cuda")
-                time.sleep(0.001)
+                time.sleep(0.005)
         torch.empty(8, device="cuda")
         threading.Thread(target=work, daemon=True).start()
-        time.sleep(0.05)
+        while torch.cuda.memory_stats()["allocation.all.allocated"] < 40:
+            time.sleep(0.01)
     """
     assert trace_source(tmp_path, source).process["holder_scans"] > 1
 

@@ -161,7 +161,9 @@ def test_each_kind_has_its_own_snapshot_budget_and_each_mark_its_own_snapshot(tm
         torch.save(1, "x.pt")
         optimizer = torch.optim.SGD([torch.zeros(1, device="cuda", requires_grad=True)])
         def slow(real=torch.cuda.memory_snapshot, **options):
-            time.sleep(0.1)
+            until = time.thread_time() + 0.1
+            while time.thread_time() < until:
+                pass
             return real(**options)
         torch.cuda.memory_snapshot = slow
         for _ in range(6):

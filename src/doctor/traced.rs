@@ -18,6 +18,7 @@ pub struct Traced<T> {
     pub trace: Option<Trace>,
 }
 
+/// The program gets the folder of its trace as a last argument.
 pub fn traced<T: DeserializeOwned>(
     backend: &str,
     command: &[&OsStr],
@@ -30,6 +31,7 @@ pub fn traced<T: DeserializeOwned>(
         .arg(folder.path())
         .arg("--")
         .args(command)
+        .arg(folder.path())
         .stdin(Stdio::null());
     // The job's CUPTI is the one in its environment.
     let output = gpuleak.envs(prefix.map(|prefix| ("VIRTUAL_ENV", prefix))).output()?;

@@ -28,8 +28,8 @@ const SMALLEST_SHRUNK: usize = 1 << 12;
 /// In a record's first word, below its length.
 const DONE: u64 = 1;
 
-/// How long a writer waits for a reader that does not move.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// How long a writer waits for a reader that does not move. A busy disk or machine can hold one up for a second.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 struct Ring {
     words: SharedWords,

@@ -21,9 +21,10 @@ class Budget:
 
     @contextmanager
     def spending(self) -> Iterator[None]:
-        began = time.monotonic()
+        # The thread's own time, so that a busy machine changes no verdict.
+        began = time.thread_time()
         self.looks_owed -= 1
         try:
             yield
         finally:
-            self.spent_s += time.monotonic() - began
+            self.spent_s += time.thread_time() - began
