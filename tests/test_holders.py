@@ -26,7 +26,7 @@ def test_each_kind_of_holder_is_named(tmp_path, python, scene):
     rows = [row for row in device["out_of_memory"]["live"] if row["site"]["line"] in paths]
     found = {row["site"]["line"]: row["holder"] for row in rows}
     assert found == {line: paths[line] for line in found}
-    assert len(found) == {"containers": 12, "autograd": 6, "elsewhere": 6}[scene]
+    assert len(found) == {"containers": 13, "autograd": 6, "elsewhere": 6}[scene]
     assert {row["tensor"] for row in rows} <= {"float32 [256, 2048]", "float32 [2048]", "[2097152]", None}
 
 

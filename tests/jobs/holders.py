@@ -69,7 +69,9 @@ def containers():
     cached()
     stream = suspended()
     next(stream)
-    scan()
+    space.inner = types.SimpleNamespace(rows=[None, empty()])  # containers() local space.inner.rows[*]
+    # The comprehension's own variable is a shorter way to that.
+    [row is None and scan() for row in space.inner.rows]
     return pair, queue, node, callback, bound, storage
 
 

@@ -117,7 +117,8 @@ impl Reach {
     /// From the paths that a person would look for first, to those that say least.
     fn find_paths(&mut self, graph: &Graph, roots: &Roots, hidden: &[NodeId]) {
         let tier = |wanted: fn(&Start) -> bool| {
-            let chosen = starts(graph, roots).filter(move |(_, start, _)| wanted(start));
+            let chosen =
+                starts(graph, roots).filter(move |(_, start, _)| wanted(start) && !start.is_compilers());
             chosen.map(|(index, _, node)| (node, Parent::Start(index)))
         };
         let mut postponed = Vec::new();
@@ -132,7 +133,7 @@ impl Reach {
             .partition(|(_, parent)| matches!(parent, Parent::Node(node, _) if self.in_use[*node as usize]));
         self.spread(graph, used.into_iter(), None);
         self.spread(graph, unused.into_iter(), None);
-        self.spread(graph, tier(|_| true), None);
+        self.spread(graph, starts(graph, roots).map(|(index, _, node)| (node, Parent::Start(index))), None);
 
         let is_native = |node: &NodeId| kind(graph, *node).belongs_to_torch();
         let as_hidden = |&node: &NodeId| (node, Parent::Hidden);

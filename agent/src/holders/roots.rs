@@ -46,6 +46,11 @@ impl Start<'_> {
         matches!(self.next_use, Some(NextUse::Never | NextUse::Replaced))
     }
 
+    /// Such as `.0`, a comprehension's iterator, which nobody would look for.
+    pub fn is_compilers(&self) -> bool {
+        matches!(self.source, Source::Local { name, .. } if name.starts_with('.'))
+    }
+
     pub fn root(&self) -> Root {
         let next_use = self.next_use;
         match self.source {
