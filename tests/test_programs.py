@@ -51,6 +51,7 @@ def test_a_fault_is_found_and_its_twin_is_clean(tmp_path, program):
     ]
     assert Path(found["site"]["file"]).name == program.name and found["site"]["line"] in sites
     assert wanted.get("holder", "") in (found["holder"] or "")
+    assert wanted.get("advice", "") in found["advice"]
     size = largest_reading(faulty) - largest_reading(twin)
     assert found["bytes"] == pytest.approx(size, rel=0.1)
     per_turn = pytest.approx(size / int(wanted["turns"]), rel=0.1) if "turns" in wanted else None

@@ -55,8 +55,16 @@ impl Path {
     /// What a person would type to get at the container: `logger.history`.
     pub fn expression(&self) -> Option<String> {
         let (Root::Local { name, .. } | Root::Global { name, .. }) = &self.root else { return None };
-        let is_named = |step: &&Step| matches!(step, Step::Attribute(_) | Step::Key(_) | Step::Index(_));
-        Some(with_steps(name.clone(), self.steps.iter().take_while(is_named)))
+        Some(with_steps(name.clone(), self.steps.iter().take_while(|step| is_named(step))))
+    }
+
+    /// The same for the innermost thing that has a name: `trainer.callbacks[*].mean`.
+    pub fn innermost_expression(&self) -> Option<String> {
+        let (Root::Local { name, .. } | Root::Global { name, .. }) = &self.root else { return None };
+        let typed = self.steps.iter().take_while(|step| is_named(step) || **step == Step::Item);
+        let length =
+            typed.enumerate().filter(|(_, step)| is_named(step)).last().map_or(0, |(last, _)| last + 1);
+        Some(with_steps(name.clone(), &self.steps[..length]))
     }
 
     pub fn text(&self) -> String {
@@ -77,6 +85,10 @@ impl Path {
         };
         with_steps(start, &self.steps)
     }
+}
+
+fn is_named(step: &Step) -> bool {
+    matches!(step, Step::Attribute(_) | Step::Key(_) | Step::Index(_))
 }
 
 fn with_steps<'a>(mut text: String, steps: impl IntoIterator<Item = &'a Step>) -> String {

@@ -7,6 +7,7 @@ Comments in a program say what should be found, and how to run it:
 
     kind, severity  of the finding
     holder          a fragment of the path that holds the memory, where there is one
+    advice          a fragment of the advice
     turns           of the loop in which it grows, so that bytes per iteration = size / turns
     memory          of the device, in MiB
     devices         how many it needs

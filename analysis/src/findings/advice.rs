@@ -8,10 +8,11 @@ use crate::paths::Path;
 
 const SAVE_FOR_BACKWARD: &str = "Keep tensors with ctx.save_for_backward, not as attributes of ctx.";
 
-pub fn for_growth(kind: Kind, suspect: &Suspect, case: &Case) -> String {
+pub fn for_growth(kind: Kind, group: &[Suspect], case: &Case) -> String {
+    let suspect = &group[0];
     let Some(holder) = suspect.holders.first() else {
         return match kind {
-            Kind::HeldNatively => native_owner(std::slice::from_ref(suspect), case).1.into(),
+            Kind::HeldNatively => native_owner(group, case).1.into(),
             _ => "Find what keeps this line's tensors after their iteration; a longer trace with holders names it.".into(),
         };
     };
@@ -53,7 +54,7 @@ pub fn for_growth(kind: Kind, suspect: &Suspect, case: &Case) -> String {
             format!("Close the generators in {name}, or drop them, as each keeps its variables.")
         }
         _ if holder.tensor_bytes < block_bytes / 4 && suspect.role.is_none() => {
-            format!("These are small snapshots that keep whole blocks: put a .clone() into {name}.")
+            format!("These are small views that keep whole blocks: put a .clone() into {name}.")
         }
         _ if suspect.role.is_some() => {
             format!("Move each model to the CPU before it goes into {name}, or keep only its score.")
@@ -63,7 +64,7 @@ pub fn for_growth(kind: Kind, suspect: &Suspect, case: &Case) -> String {
 }
 
 pub fn for_graph(path: &Path) -> String {
-    let name = path.expression().unwrap_or("the holder".into());
+    let name = path.innermost_expression().unwrap_or("the holder".into());
     format!("Detach what goes into {name}, with .detach() or .item(), or compute it under torch.no_grad().")
 }
 

@@ -54,7 +54,7 @@ fn judge(case: &Case, group: &Group) -> Option<Finding> {
     let excuse = excuse(case, group, within, kind, bytes);
     let advice = match &excuse {
         Some((_, advice)) => advice.to_string(),
-        None => advice::for_growth(kind, first, case),
+        None => advice::for_growth(kind, group, case),
     };
     let severity = if excuse.is_some() { Severity::Info } else { Severity::Leak };
     let mut finding = Finding::new(kind, severity, first.device, bytes, advice).held_by(&holders);

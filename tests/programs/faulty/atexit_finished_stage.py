@@ -3,6 +3,7 @@
 # kind: stale
 # severity: waste
 # holder: atexit
+# advice: atexit.unregister
 
 import atexit
 

@@ -2,6 +2,7 @@
 
 # kind: held-natively
 # severity: leak
+# advice: Enter autocast inside the loop
 # turns: 30
 
 import torch

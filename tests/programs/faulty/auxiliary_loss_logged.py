@@ -3,6 +3,7 @@
 # kind: retained-graph
 # severity: leak
 # holder: logged[*]
+# advice: Detach what goes into
 # turns: 25
 
 import torch

@@ -3,6 +3,7 @@
 # kind: growth
 # severity: leak
 # holder: .seen
+# advice: Reset or truncate
 # turns: 30
 
 import torch

@@ -3,6 +3,7 @@
 # kind: stale
 # severity: waste
 # holder: saved
+# advice: map_location="cpu"
 
 import torch
 from torch import nn

@@ -2,6 +2,7 @@
 
 # kind: held-natively
 # severity: leak
+# advice: Use torch.autograd.grad
 # turns: 24
 
 import torch

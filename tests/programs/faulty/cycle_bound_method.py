@@ -2,6 +2,7 @@
 
 # kind: cycle
 # severity: waste
+# advice: Break the cycle
 
 import gc
 

@@ -2,6 +2,7 @@
 
 # kind: cycle
 # severity: leak
+# advice: Break the cycle
 # turns: 24
 
 import gc

@@ -3,6 +3,7 @@
 # kind: stale
 # severity: waste
 # holder: sample
+# advice: del sample
 
 import torch
 from torch import nn

@@ -3,6 +3,7 @@
 # kind: stale
 # severity: waste
 # holder: .bank
+# advice: Before the next Trainer starts
 
 import gc
 

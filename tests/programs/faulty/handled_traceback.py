@@ -3,6 +3,7 @@
 # kind: stale
 # severity: waste
 # holder: reason.__traceback__
+# advice: Keep str(error)
 
 import torch
 from torch import nn

@@ -3,6 +3,7 @@
 # kind: retained-graph
 # severity: leak
 # holder: .state
+# advice: Detach what goes into
 # turns: 30
 
 import torch

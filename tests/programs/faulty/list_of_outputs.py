@@ -3,6 +3,7 @@
 # kind: growth
 # severity: leak
 # holder: history[*]
+# advice: .item() into history
 # turns: 30
 
 import torch

@@ -3,6 +3,7 @@
 # kind: growth
 # severity: leak
 # holder: logger.history
+# advice: .item() into logger.history
 # turns: 32
 
 import collections

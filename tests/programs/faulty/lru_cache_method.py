@@ -3,6 +3,7 @@
 # kind: growth
 # severity: leak
 # holder: Scorer.scale
+# advice: cache_clear()
 # turns: 24
 
 import functools

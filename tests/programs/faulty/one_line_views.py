@@ -2,6 +2,7 @@
 # kind: growth
 # severity: leak
 # holder: rows[*]
+# advice: small views that keep whole blocks
 # turns: 40
 
 import torch

@@ -2,6 +2,7 @@
 
 # kind: oom
 # severity: waste
+# advice: in chunks
 # memory: 512
 # status: 1
 

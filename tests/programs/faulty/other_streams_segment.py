@@ -2,6 +2,7 @@
 
 # kind: fragmentation
 # severity: waste
+# advice: expandable_segments:True
 # memory: 512
 # status: 1
 

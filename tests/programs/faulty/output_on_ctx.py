@@ -2,6 +2,7 @@
 
 # kind: cycle
 # severity: leak
+# advice: ctx.save_for_backward
 # turns: 30
 
 import torch

@@ -2,6 +2,7 @@
 
 # kind: wrong-device
 # severity: waste
+# advice: map_location="cpu"
 # devices: 2
 
 import os

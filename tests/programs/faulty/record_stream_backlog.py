@@ -2,6 +2,7 @@
 
 # kind: deferred-free
 # severity: waste
+# advice: wait_stream
 
 import torch
 from twin import FIXED, reading

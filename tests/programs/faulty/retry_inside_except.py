@@ -2,6 +2,7 @@
 # kind: stale
 # severity: waste
 # holder: __traceback__
+# advice: Keep str(error)
 # memory: 512
 # status: 1
 

@@ -2,6 +2,7 @@
 
 # kind: peak-shift
 # severity: waste
+# advice: map_location="cpu"
 
 import torch
 from torch import nn

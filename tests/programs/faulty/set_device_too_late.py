@@ -2,6 +2,7 @@
 
 # kind: wrong-device
 # severity: waste
+# advice: set_device(local_rank)
 # devices: 2
 
 import os

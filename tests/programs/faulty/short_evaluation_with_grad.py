@@ -2,6 +2,7 @@
 # kind: retained-graph
 # severity: waste
 # holder: total
+# advice: Detach what goes into
 
 import torch
 from torch import nn

@@ -3,6 +3,7 @@
 # kind: growth
 # severity: leak
 # holder: embeddings[*]
+# advice: small views that keep whole blocks
 # turns: 24
 
 import torch

@@ -3,6 +3,7 @@
 # kind: growth
 # severity: leak
 # holder: failures[*].__traceback__
+# advice: Keep str(error)
 # turns: 25
 
 import torch

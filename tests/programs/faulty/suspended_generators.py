@@ -3,6 +3,7 @@
 # kind: growth
 # severity: leak
 # holder: streams[*]
+# advice: Close the generators
 # turns: 24
 
 import torch

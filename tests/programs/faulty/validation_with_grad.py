@@ -3,6 +3,7 @@
 # kind: retained-graph
 # severity: leak
 # holder: total
+# advice: Detach what goes into
 # turns: 24
 
 import torch
