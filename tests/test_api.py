@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from harness import ENVIRONMENT, GPULEAK, MIB, PYTHON, ROOT, TIMEOUT, device, run, script, trace_source
+from harness import ENVIRONMENT, GPULEAK, JOBS, MIB, PYTHON, ROOT, TIMEOUT, device, run, script, trace_source
 from jupyter_client.manager import KernelManager
 
 
@@ -23,6 +23,17 @@ def python(folder, *arguments, status=0):
     result = run(*device(), PYTHON, *arguments, cwd=folder, timeout=300)
     assert result.returncode == status, result.stdout + result.stderr
     return result.stdout
+
+
+def assert_scans_survive_destructors(output):
+    paths = [answer.splitlines()[0].strip() for answer in output.split("is held by\n")[1:]]
+    assert paths == [*["other.grad"] * 7, "weight.grad", "nested[*][*].grad_fn → saved tensors"]
+
+
+def test_a_scan_reads_nothing_that_is_being_freed(tmp_path, monkeypatch):
+    # glibc then overwrites what is freed.
+    monkeypatch.setitem(ENVIRONMENT, "MALLOC_PERTURB_", "165")
+    assert_scans_survive_destructors(python(tmp_path, JOBS / "dying.py"))
 
 
 def test_marks_have_names_and_track_works_under_trace(tmp_path):

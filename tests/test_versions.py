@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import EXAMPLES, GPULEAK, JOBS, MIB, ROOT, device, line_of, report_of, run, script, trace
+from test_api import assert_scans_survive_destructors
 
 pytestmark = pytest.mark.full
 
@@ -200,11 +201,21 @@ def test_looking_at_saved_tensors_runs_no_hook_and_keeps_nothing(version):
     assert [found for found in traced.report["findings"] if "losses[*].grad_fn" in (found["holder"] or "")]
 
 
-def test_track_and_why(version):
-    # Outside a site-packages folder, the package would count as the user's own code.
-    site = version.folder / "site-packages"
+@pytest.fixture
+def with_package(tmp_path):
+    """Outside a site-packages folder, the package would count as the user's own code."""
+    site = tmp_path / "site-packages"
     shutil.copytree(ROOT / "python/gpuleak", site / "gpuleak")
-    output = version.run(JOBS / "tracked.py", env={"PYTHONPATH": str(site), "GPULEAK_BINARY": GPULEAK})
+    return {"PYTHONPATH": str(site), "GPULEAK_BINARY": GPULEAK}
+
+
+def test_a_scan_reads_nothing_that_is_being_freed(version, with_package):
+    environment = {**with_package, "MALLOC_PERTURB_": "165"}
+    assert_scans_survive_destructors(version.run(JOBS / "dying.py", env=environment))
+
+
+def test_track_and_why(version, with_package):
+    output = version.run(JOBS / "tracked.py", env=with_package)
     said = json.loads(output.splitlines()[-1])
     line = "history.append(model.weight.grad.clone())"
     assert said["leaky"] == [["growth", "leak", said["allocated"] // 12, line, "history[*]"]]

@@ -1,14 +1,16 @@
 //! The objects that a scan visits, and who refers to whom.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use gpuleak_format::clock::thread_time;
 
+use super::changing::{Part, is_settled};
 use super::index::Index;
 use super::kinds::{Kind, Kinds};
 use super::roots::Roots;
 use super::tensors::{Link, Memory, Tensors};
-use crate::python::{Arena, Object};
+use crate::python::{Arena, Object, Owned};
 
 /// Each costs about 80 bytes while the scan runs.
 const MOST_NODES: usize = 3_000_000;
@@ -25,7 +27,15 @@ pub struct Node<'a> {
     /// How many of its references the scan has found or made.
     pub known_references: u32,
     pub is_linked_natively: bool,
-    first_edge: u32,
+    edges: Range<u32>,
+}
+
+impl Node<'_> {
+    /// A custom function's `ctx` does not keep its node alive, and can be found while that frees what it has saved.
+    /// A native link to it shows that the node is not dying.
+    fn may_be_dying(&self) -> bool {
+        self.kind == Kind::AutogradNode && self.object.has_heap_class() && !self.is_linked_natively
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -56,10 +66,8 @@ pub struct Graph<'a> {
 
 impl Graph<'_> {
     pub fn edges_of(&self, node: NodeId) -> &[Edge] {
-        let first = |index: usize| {
-            if index < self.expanded { self.nodes[index].first_edge as usize } else { self.edges.len() }
-        };
-        &self.edges[first(node as usize)..first(node as usize + 1)]
+        let Range { start, end } = self.nodes[node as usize].edges;
+        &self.edges[start as usize..end as usize]
     }
 
     /// Whether something that the scan did not see refers to it.
@@ -82,6 +90,8 @@ pub struct Explorer<'a, 'b> {
     pub deadline: Duration,
     pub visits: u32,
     pub children: Vec<Object<'a>>,
+    /// Contexts that were expanded before they were known to be alive.
+    pub proved_alive: Vec<NodeId>,
     /// A list of every object that the collector tracks, for a full scan.
     pub everything: Option<Object<'a>>,
     /// They change without the GIL while a backward pass runs.
@@ -144,7 +154,7 @@ impl<'a> Explorer<'a, '_> {
             kind,
             known_references: 0,
             is_linked_natively: false,
-            first_edge: 0,
+            edges: 0..0,
         });
         self.ids.insert(object.address(), Some(id));
         Some(id)
@@ -159,19 +169,39 @@ impl<'a> Explorer<'a, '_> {
     }
 
     fn expand_all(&mut self) -> bool {
-        while self.graph.expanded < self.graph.nodes.len() {
-            if !self.expand_next() {
+        loop {
+            let first = self.graph.edges.len() as u32;
+            let (id, whole) = match self.proved_alive.pop() {
+                Some(id) => (id as usize, self.add_saved(id as usize)),
+                None if self.graph.expanded == self.graph.nodes.len() => return true,
+                None => (self.graph.expanded, self.expand_next()),
+            };
+            self.graph.nodes[id].edges = first..self.graph.edges.len() as u32;
+            if !whole {
                 return false;
             }
         }
-        true
+    }
+
+    /// A node's edges lie together, so those that it has are copied first.
+    fn add_saved(&mut self, id: usize) -> bool {
+        let Node { object, edges: Range { start, end }, .. } = self.graph.nodes[id];
+        self.graph.edges.extend_from_within(start as usize..end as usize);
+        let mut links = Vec::new();
+        self.tensors.links_to_saved(object, &mut links);
+        self.link_natively(links)
     }
 
     fn expand_next(&mut self) -> bool {
         let id = self.graph.expanded;
         self.graph.expanded += 1;
-        self.graph.nodes[id].first_edge = self.graph.edges.len() as u32;
         let Node { object, kind, .. } = self.graph.nodes[id];
+        // The collector's own traversal reads a tensor's `grad_fn` too.
+        let is_tensor = matches!(kind, Kind::Tensor | Kind::Parameter | Kind::WrapperTensor);
+        if is_tensor && !is_settled(object, Part::Graph) {
+            self.graph.cut_short = true;
+            return true;
+        }
         let mut children = std::mem::take(&mut self.children);
         let (mut has_room, mut left) =
             (true, if self.everything.is_some() { usize::MAX } else { MOST_QUICK_CHILDREN });
@@ -209,6 +239,9 @@ impl<'a> Explorer<'a, '_> {
             Kind::AutogradNode => {
                 if !self.skips_graphs {
                     self.tensors.links_of_node(object, &mut links);
+                    if !self.graph.nodes[node as usize].may_be_dying() {
+                        self.tensors.links_to_saved(object, &mut links);
+                    }
                 }
                 Memory::Elsewhere
             }
@@ -222,8 +255,15 @@ impl<'a> Explorer<'a, '_> {
             Memory::Opaque => self.graph.opaque_tensors += 1,
             Memory::Elsewhere => {}
         }
+        self.link_natively(links)
+    }
+
+    fn link_natively(&mut self, links: Vec<(Link, Owned<'a>)>) -> bool {
         for (link, target) in links {
             let Some(to) = self.refer_to(self.arena.keep(target), true) else { continue };
+            if (to as usize) < self.graph.expanded && self.graph.nodes[to as usize].may_be_dying() {
+                self.proved_alive.push(to);
+            }
             self.graph.nodes[to as usize].is_linked_natively = true;
             self.graph.edges.push(Edge { to, link: Some(link) });
         }

@@ -4,6 +4,7 @@
 //! [`scan`] if the [`plan`] has time for one.
 
 pub mod alarm;
+mod changing;
 mod graph;
 mod index;
 mod kinds;
@@ -48,6 +49,7 @@ pub fn start(kit: Object, scans: bool) -> Option<()> {
     }
     Paused::prepare(kit.entry(c"gc")?)?;
     if scans {
+        changing::watch(kit.entry(c"TensorBase")?);
         let plan = Plan::new();
         alarm::restart();
         alarm::set(|so_far| plan.gap(so_far));
@@ -106,6 +108,7 @@ pub fn look_everywhere(gil: Gil) -> Option<()> {
 /// One path from each variable that leads to the block.
 pub fn paths_to(kit: Object, address: u64) -> Option<Scan> {
     Paused::prepare(kit.entry(c"gc")?)?;
+    changing::watch(kit.entry(c"TensorBase")?);
     scan::scan(kit, &mut Default::default(), true, PATIENCE, Some(address))
 }
 

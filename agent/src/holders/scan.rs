@@ -54,6 +54,7 @@ pub fn scan(
             deadline: worked + limit.mul_f64(SHARE_FOR_EXPLORING),
             visits: 0,
             children: Vec::new(),
+            proved_alive: Vec::new(),
             everything,
             skips_graphs: backward::is_running(),
             skips_gradients: backward::is_running() && !is_only_worker,

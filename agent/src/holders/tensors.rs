@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::changing::{Part, is_settled};
 use super::saved;
 use crate::python::{Function, Getter, Object, Owned};
 
@@ -145,6 +146,7 @@ impl<'a> Tensors<'a> {
         }
         // Asking any other tensor would give a warning.
         if gradient
+            && is_settled(tensor, Part::Gradient)
             && is_true(self.is_cuda.read(tensor))
             && (is_leaf || is_true(self.retains_grad.read(tensor)))
         {
@@ -152,18 +154,22 @@ impl<'a> Tensors<'a> {
         }
     }
 
-    pub fn links_of_node(&mut self, node: Object<'a>, links: &mut Vec<(Link, Owned<'a>)>) {
+    pub fn links_of_node(&self, node: Object<'a>, links: &mut Vec<(Link, Owned<'a>)>) {
         let mut link =
             |target: Owned<'a>| links.extend((!target.get().is_none()).then_some((Link::Graph, target)));
         for pair in node.builtin(c"next_functions").iter().flat_map(Owned::items) {
             pair.items().take(1).for_each(&mut link);
         }
-        node.builtin(c"variable").into_iter().for_each(&mut link);
+        node.builtin(c"variable").into_iter().for_each(link);
+    }
+
+    pub fn links_to_saved(&mut self, node: Object<'a>, links: &mut Vec<(Link, Owned<'a>)>) {
         let class = node.class();
         for getter in self.saved_by_class.entry(class.address()).or_insert_with(|| saved_getters(class)) {
             let Some(saved) = getter.read(node) else { continue };
             let list = if saved.get().is_tuple() { saved.items().collect() } else { vec![saved] };
-            list.iter().filter_map(saved::tensor).for_each(&mut link);
+            let tensors = list.iter().filter_map(saved::tensor).filter(|tensor| !tensor.get().is_none());
+            links.extend(tensors.map(|tensor| (Link::Graph, tensor)));
         }
     }
 }
