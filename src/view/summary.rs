@@ -66,8 +66,10 @@ pub fn sum(process: &Process, device: &DeviceReport) -> Vec<String> {
     let [live, cached, other, rest, used] =
         [sum.live_bytes, sum.cached_bytes, sum.other_driver_bytes, sum.unattributed_bytes, sum.used_bytes]
             .map(size_or_unknown);
-    let mut lines =
-        vec![format!("live {live} + cached {cached} + other {other} + unattributed {rest} = used {used}")];
+    let when = if sum.used_bytes.is_some() { ", at NVML's highest reading" } else { "" };
+    let mut lines = vec![format!(
+        "live {live} + cached {cached} + other {other} + unattributed {rest} = used {used}{when}"
+    )];
     if sum.used_bytes.is_none() {
         let reason = process.unmeasured.as_deref().unwrap_or("NVML gave no reading while the process ran");
         lines.push(format!("used is unknown: {reason}"));
