@@ -122,22 +122,28 @@ def test_backward_gets_the_stack_of_its_caller(tmp_path):
     assert stacks[4 << 20][1] == ("train", "job.py", line_of(tmp_path / "job.py", ".backward()"))
 
 
-def test_with_two_backward_calls_at_once_the_caller_is_unknown(tmp_path):
+@pytest.mark.parametrize("first", ["cuda", "backward"])
+def test_with_two_backward_calls_at_once_the_caller_is_unknown(tmp_path, first):
     source = """
-        import threading, torch
+        import sys, threading, torch
         both, kept = threading.Barrier(2), []
-        def on_gpu(_):
+        def on_cpu(_):
             both.wait()
+            both.wait()
+        def on_gpu(_):
             kept.append(torch.empty(256, device="cuda"))
             both.wait()
         def train(device, hook):
             x = torch.ones(1, device=device, requires_grad=True)
             x.register_hook(hook)
             x.sum().backward()
-        other = threading.Thread(target=train, args=("cpu", lambda _: [both.wait(), both.wait(), None][-1]))
+        if sys.argv[1] == "cuda":
+            torch.cuda.init()
+        other = threading.Thread(target=train, args=("cpu", on_cpu))
         other.start()
+        both.wait()
         train("cuda", on_gpu)
         other.join()
     """
-    (stack,) = trace_source(tmp_path, source).stacks()
+    (stack,) = trace_source(tmp_path, source, first).stacks()
     assert [name for name, _, _ in stack] == ["(one of several backward() calls)", "on_gpu"]

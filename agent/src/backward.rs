@@ -96,8 +96,9 @@ pub fn in_graph_task() -> bool {
 
 unsafe extern "C-unwind" fn run_backward(engine: usize, arguments: usize, keywords: usize) -> usize {
     // A call from within backward, as checkpointing makes, belongs to the outer one.
-    let key =
-        guarded(|| Channel::current().filter(|_| !IS_CALLER.get() && !in_graph_task()).map(stacks::current));
+    let is_outermost = || !IS_CALLER.get() && !in_graph_task();
+    // A call that begins before CUDA starts has no channel for its stack, but it may outlast that start.
+    let key = guarded(|| is_outermost().then(|| Channel::current().map_or(NO_KEY, stacks::current)));
     if let Some(key) = key {
         publish(key, true);
     }
