@@ -95,11 +95,12 @@ def test_without_holders_growth_is_still_found_and_the_report_says_what_is_unkno
 
 
 def test_threads_may_allocate_while_the_job_ends(tmp_path):
+    """A storage is made with the GIL held. A thread that ends inside `torch.empty` aborts any job."""
     source = """
         import threading, time, torch
         def work():
             while True:
-                torch.empty(8, device="cuda")
+                torch.UntypedStorage(32, device="cuda")
                 time.sleep(0.005)
         torch.empty(8, device="cuda")
         threading.Thread(target=work, daemon=True).start()
