@@ -110,23 +110,28 @@ def test_threads_may_allocate_while_the_job_ends(tmp_path):
     assert trace_source(tmp_path, source).process["holder_scans"] > 1
 
 
-def test_the_last_scan_leaves_no_daemon_thread_inside_pytorch(tmp_path):
+@pytest.mark.parametrize("thread", ["python", "autograd"])
+def test_the_last_scan_leaves_no_daemon_thread_inside_pytorch(tmp_path, thread):
     """Untraced, the thread never gets the GIL again. Inside PyTorch, its end would abort the job."""
     source = """
-        import atexit, threading, time
-        woken = threading.Event()
+        import atexit, sys, threading, time
+        waiting, woken = threading.Event(), threading.Event()
         atexit.register(woken.set)
         import torch
-        def work():
+        def work(*_):
+            waiting.set()
             woken.wait()
             until = time.monotonic() + 0.1
             while time.monotonic() < until:
                 torch.empty(8, device="cuda")
             threading.Event().wait()
         kept = [torch.empty(8, device="cuda"), [[[] for _ in range(1000)] for _ in range(500)]]
-        threading.Thread(target=work, daemon=True).start()
+        x = torch.ones(1, device="cuda", requires_grad=True)
+        x.register_hook(work)
+        threading.Thread(target=work if sys.argv[1] == "python" else x.backward, daemon=True).start()
+        waiting.wait()
     """
-    trace_source(tmp_path, source).assert_sound()
+    trace_source(tmp_path, source, thread, env={"TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT": "0"}).assert_sound()
 
 
 def test_atexit_works_as_before(tmp_path):

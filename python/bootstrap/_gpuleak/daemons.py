@@ -2,10 +2,12 @@
 
 CPython ends a thread that asks for the GIL while it finalizes, and inside PyTorch that aborts the process.
 The last scan holds the GIL for so long that a thread which slept is woken, and gets as far as its next call.
+Autograd's threads count too: they free a graph after `backward()` has returned, and may need the GIL for it.
 """
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 
@@ -17,7 +19,7 @@ PATIENCE_S = 0.25
 def wait_until_asleep() -> None:
     """A thread that never sleeps is left at a random place, as it is without gpuleak."""
     others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
-    ids = [thread.native_id for thread in others if thread.native_id]
+    ids = [thread.native_id for thread in others if thread.native_id] + autograd_threads()
     deadline = time.monotonic() + PATIENCE_S
     while time.monotonic() < deadline:
         # Reading a state lets go of the GIL, so it holds only if no thread has run meanwhile.
@@ -37,11 +39,21 @@ def run_time_ns(native_id: int) -> int | None:
         return None
 
 
+def autograd_threads() -> list[int]:
+    ids = map(int, os.listdir("/proc/self/task"))
+    return [native_id for native_id in ids if b" (pt_autograd" in read_stat(native_id)]
+
+
 def is_runnable(native_id: int) -> bool:
+    return read_stat(native_id).rpartition(b") ")[2].startswith(b"R")
+
+
+def read_stat(native_id: int) -> bytes:
+    """Empty for a thread that has ended."""
     try:
         with open(f"/proc/self/task/{native_id}/stat", "rb", buffering=0) as stat:
-            return stat.read(512).rpartition(b") ")[2].startswith(b"R")
+            return stat.read(512)
     except OSError as error:
         if came_from_signal_handler(error):
             raise
-        return False
+        return b""
