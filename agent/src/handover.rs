@@ -8,6 +8,10 @@ use std::path::Path;
 use std::time::Duration;
 use std::{io, mem};
 
+use gpuleak_format::wire::SenderIds;
+
+use crate::threads;
+
 #[repr(C)]
 struct Rights {
     header: libc::cmsghdr,
@@ -19,8 +23,8 @@ pub fn send(socket_path: &Path, file: &File) -> io::Result<()> {
     socket.set_write_timeout(Some(Duration::from_secs(1)))?;
     socket.connect(socket_path)?;
 
-    let mut byte = 0u8;
-    let mut data = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+    let mut body = SenderIds { process: std::process::id(), thread: threads::own_id() as u32 }.to_bytes();
+    let mut data = libc::iovec { iov_base: body.as_mut_ptr().cast(), iov_len: body.len() };
     // SAFETY: both are plain C structs, for which zeroes are valid.
     let (mut rights, mut message): (Rights, libc::msghdr) = unsafe { mem::zeroed() };
     rights.header.cmsg_level = libc::SOL_SOCKET;

@@ -8,12 +8,34 @@ use crate::{Device, Fact, MarkKind, Memory, Scan, Snapshot};
 
 /// The environment variable that names the collector's socket.
 pub const SOCKET_VARIABLE: &str = "GPULEAK_SOCKET";
+/// CUDA loads the library that it names.
+pub const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 /// If it is set, the bootstrap starts no holder scans.
 pub const NO_HOLDERS_VARIABLE: &str = "GPULEAK_NO_HOLDERS";
 /// If it is set, blocks get native frames too.
 pub const NATIVE_VARIABLE: &str = "GPULEAK_NATIVE";
 /// `ebpf` if the driver layer is to come from uprobes, `auto` if it may, and `none` if it is not to be traced.
 pub const BACKEND_VARIABLE: &str = "GPULEAK_BACKEND";
+
+/// The body of the message that hands over a ring: who sends it, by the ids of its own pid namespace.
+#[derive(Clone, Copy)]
+pub struct SenderIds {
+    pub process: u32,
+    pub thread: u32,
+}
+
+impl SenderIds {
+    pub const SIZE: usize = 8;
+
+    pub fn to_bytes(self) -> [u8; Self::SIZE] {
+        (u64::from(self.process) << 32 | u64::from(self.thread)).to_ne_bytes()
+    }
+
+    pub fn from_bytes(bytes: [u8; Self::SIZE]) -> Self {
+        let word = u64::from_ne_bytes(bytes);
+        Self { process: (word >> 32) as u32, thread: word as u32 }
+    }
+}
 
 /// The agent's name for a frame or a stack: a hash, so that threads need no lock to agree on it.
 pub type Key = u64;

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
@@ -20,7 +21,7 @@ impl Liveness {
         match self.start_time {
             Some(_) => start_time_if_running(self.pid) == self.start_time,
             // `/proc` may be missing or hide the process.
-            None => kill(Pid::from_raw(self.pid as i32), None).is_ok(),
+            None => kill(Pid::from_raw(self.pid as i32), None) != Err(Errno::ESRCH),
         }
     }
 }

@@ -11,6 +11,7 @@ mod mailbox;
 mod native_places;
 mod places;
 mod probes;
+mod processes;
 mod recorder;
 mod source;
 mod thinner;

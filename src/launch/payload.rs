@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
-use gpuleak_format::wire::{BACKEND_VARIABLE, NATIVE_VARIABLE, NO_HOLDERS_VARIABLE, SOCKET_VARIABLE};
+use gpuleak_format::wire::{
+    BACKEND_VARIABLE, INJECTION_VARIABLE, NATIVE_VARIABLE, NO_HOLDERS_VARIABLE, SOCKET_VARIABLE,
+};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use tempfile::TempDir;
 
@@ -16,13 +18,19 @@ use crate::view::say;
 
 const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/payload.rs"));
 const AGENT: &str = "libgpuleak_agent.so";
-const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 
 /// A socket's whole path has to fit in 108 bytes.
-const LONGEST_PARENT: usize = 80;
+const LONGEST_PARENT: usize = 74;
+/// The job may change its user, so all may enter the folder and read the code. Only its owner may list it.
+const UNLISTED: u32 = 0o711;
+const READABLE: u32 = 0o755;
 
-/// A private temporary folder, removed on drop.
-pub struct Payload(TempDir);
+/// A temporary folder, removed on drop.
+pub struct Payload {
+    folder: TempDir,
+    /// Only those who are told this name can reach the collector.
+    socket_name: String,
+}
 
 impl Payload {
     pub fn unpack() -> Result<Self> {
@@ -38,22 +46,29 @@ impl Payload {
     }
 
     fn unpack_in(parent: &Path) -> io::Result<Self> {
-        let private = fs::Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("gpuleak.").permissions(private).tempdir_in(parent)?;
+        let unlisted = fs::Permissions::from_mode(UNLISTED);
+        let folder =
+            tempfile::Builder::new().prefix("gpuleak.").permissions(unlisted.clone()).tempdir_in(parent)?;
+        // Whatever the umask is.
+        fs::set_permissions(&folder, unlisted)?;
         for (name, content) in FILES {
             let path = folder.path().join(name);
             fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
-            fs::write(path, content)?;
+            fs::write(&path, content)?;
+            for part in path.ancestors().take_while(|part| *part != folder.path()) {
+                fs::set_permissions(part, fs::Permissions::from_mode(READABLE))?;
+            }
         }
-        Ok(Self(folder))
+        let socket_name = format!("{:016x}", getrandom::u64().map_err(io::Error::other)?);
+        Ok(Self { folder, socket_name })
     }
 
     pub fn folder(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
     }
 
     pub fn socket(&self) -> PathBuf {
-        self.folder().join("socket")
+        self.folder().join(&self.socket_name)
     }
 
     /// The variables to set for the job. `LD_PRELOAD` is not among them.

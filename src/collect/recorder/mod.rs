@@ -19,6 +19,7 @@ use super::bulletins::{Bulletins, ShownSoFar};
 use super::driver::DriverBook;
 use super::frames::StackNames;
 use super::journal::Journal;
+use super::processes;
 use crate::launch::folder::RunFolder;
 use crate::machine;
 use crate::symbols::{Library, Symbol};
@@ -259,6 +260,7 @@ impl Recorder {
                 self.polls += 1;
                 devices.into_iter().for_each(|reserves| self.reserves(reserves));
             }
+            Message::DriverPath(_) if processes::has_other_user(self.journal.process.identity.pid) => {}
             Message::DriverPath(path) => self.driver_path = Some(path),
             Message::Cell { path, name, source } => _ = self.stacks.places.cells.insert(path, (name, source)),
             Message::Scan(scan) => self.journal.scan(&scan),
