@@ -55,5 +55,5 @@ fn paths() -> Result<()> {
     let scan: Scan = serde_json::from_reader(io::stdin().lock())?;
     let paths: Vec<_> =
         scan.holders.iter().map(|holder| crate::view::text::inert(&HolderPath::of(holder).text())).collect();
-    print(&json!({"paths": paths, "complete": !scan.cut_short}).to_string())
+    print(&json!({"paths": paths, "complete": !scan.cut_short && !scan.without_graphs}).to_string())
 }

@@ -37,6 +37,11 @@ int main(void) {
   SHOW("bytes_data", PyBytesObject, ob_sval);
   SHOW("text_state", PyASCIIObject, state);
   printf("text_data %zu %zu\n", sizeof(PyASCIIObject), sizeof(PyCompactUnicodeObject));
+  printf("gc_links_size %zu\n", sizeof(PyGC_Head));
+  printf("gc_generation_size %zu\n", sizeof(struct gc_generation));
+  SHOW("gc_generation_count", struct gc_generation, count);
+  printf("gc_collecting_before_garbage %zu\n",
+         offsetof(struct _gc_runtime_state, garbage) - offsetof(struct _gc_runtime_state, collecting));
   SHOW("thread_next", PyThreadState, next);
   SHOW("thread_id", PyThreadState, thread_id);
 #if PY_MINOR_VERSION >= 13

@@ -14,7 +14,7 @@ use crate::channel::{Channel, guarded};
 use crate::got::Image;
 use crate::holders::alarm;
 use crate::loader::Library;
-use crate::{devices, exit, mixed_stacks, stacks};
+use crate::{devices, exit, mixed_stacks, settings, stacks};
 
 const DEVICE_TYPE_CUDA: i8 = 1;
 
@@ -40,7 +40,7 @@ pub fn stack_of_block(channel: Channel) -> Key {
 
 /// Hooks the allocator, or says why it cannot. Calling it again does no harm.
 pub fn hook() -> Result<(), &'static str> {
-    NATIVE.store(std::env::var_os(NATIVE_VARIABLE).is_some(), Relaxed);
+    NATIVE.store(settings::variable(NATIVE_VARIABLE).is_some(), Relaxed);
     // SAFETY: `Library::loaded` pins the library straight away, and PyTorch is never unloaded.
     let image = unsafe { Image::find("libc10_cuda") }.ok_or(NO_PYTORCH)?;
     let library = Library::loaded(image.path).ok_or(NO_PYTORCH)?;

@@ -39,6 +39,7 @@ static GRAPH_TASK: OnceLock<extern "C" fn() -> c_int> = OnceLock::new();
 static CALLS: AtomicU64 = AtomicU64::new(0);
 static KEYS_XORED: AtomicU64 = AtomicU64::new(0);
 static PUBLISHED: AtomicU64 = AtomicU64::new(NO_KEY);
+static CALLS_BEGUN: AtomicU64 = AtomicU64::new(0);
 
 thread_local!(static IS_CALLER: Cell<bool> = const { Cell::new(false) });
 
@@ -90,6 +91,10 @@ pub fn is_running() -> bool {
     CALLS.load(Relaxed) != 0
 }
 
+pub fn calls_begun() -> u64 {
+    CALLS_BEGUN.load(Relaxed)
+}
+
 pub fn in_graph_task() -> bool {
     GRAPH_TASK.get().is_some_and(|id| id() != -1)
 }
@@ -100,6 +105,7 @@ unsafe extern "C-unwind" fn run_backward(engine: usize, arguments: usize, keywor
     // A call that begins before CUDA starts has no channel for its stack, but it may outlast that start.
     let key = guarded(|| is_outermost().then(|| Channel::current().map_or(NO_KEY, stacks::current)));
     if let Some(key) = key {
+        CALLS_BEGUN.fetch_add(1, Relaxed);
         publish(key, true);
     }
     // SAFETY: `REAL` was set before this function was installed, and gets the arguments meant for it.
@@ -112,9 +118,10 @@ unsafe extern "C-unwind" fn run_backward(engine: usize, arguments: usize, keywor
 
 fn publish(key: Key, entering: bool) {
     IS_CALLER.set(entering);
-    let calls = CALLS.load(Relaxed).saturating_add_signed(if entering { 1 } else { -1 });
+    let counted = |calls: u64| calls.saturating_add_signed(if entering { 1 } else { -1 });
+    // In one step, for an interpreter without a GIL. It has no stacks, so all its keys are `NO_KEY`.
+    let calls = CALLS.fetch_update(Relaxed, Relaxed, |calls| Some(counted(calls))).map_or(0, counted);
     let keys = if calls == 0 { NO_KEY } else { KEYS_XORED.load(Relaxed) ^ key };
-    CALLS.store(calls, Relaxed);
     KEYS_XORED.store(keys, Relaxed);
     PUBLISHED.store(if calls > 1 { SEVERAL } else { keys }, Release);
 }

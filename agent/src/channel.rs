@@ -13,7 +13,7 @@ use gpuleak_format::clock::now_ns;
 use gpuleak_format::ring::Producer;
 use gpuleak_format::wire::{Key, Message, NO_KEY, Record, SOCKET_VARIABLE};
 
-use crate::{backward, devices, handover, stacks};
+use crate::{backward, devices, handover, settings, stacks};
 
 /// 16 MiB, or about 260,000 events.
 const RING_WORDS: usize = 1 << 21;
@@ -124,8 +124,11 @@ fn connect() -> Option<()> {
         // SAFETY: the handler only stores to atomics, and the agent is never unloaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
     });
-    let socket =
-        SOCKET.try_lock().ok().and_then(|socket| socket.clone()).or_else(|| env::var_os(SOCKET_VARIABLE))?;
+    let socket = SOCKET
+        .try_lock()
+        .ok()
+        .and_then(|socket| socket.clone())
+        .or_else(|| settings::variable(SOCKET_VARIABLE))?;
     let (ring, file) = Producer::create(RING_WORDS).ok()?;
     let ring: &'static Producer = Box::leak(Box::new(ring));
     Channel(ring).tell(&hello());

@@ -4,13 +4,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use gpuleak_format::wire::{BACKEND_VARIABLE, Message};
+use gpuleak_format::wire::{BACKEND_VARIABLE, INJECTION_VARIABLE, Message};
 use gpuleak_format::{Fact, Layer, NO_PRIVILEGE, NOT_INJECTED};
 
 use crate::channel::Channel;
-use crate::cupti;
+use crate::{cupti, settings};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const EMPTIED_ENVIRONMENT: &str = "the job had removed CUDA_INJECTION64_PATH from its environment when CUDA \
+    started, so its first driver calls were not seen";
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static PROBED: AtomicBool = AtomicBool::new(false);
@@ -22,23 +24,36 @@ pub fn is_probed() -> bool {
 /// From inside the first `cuInit`.
 pub fn start(channel: Channel) {
     STARTED.store(true, Relaxed);
-    let state = |blind| channel.state(Fact::Sight { layer: Layer::Driver, blind });
-    match std::env::var(BACKEND_VARIABLE).as_deref() {
-        Ok("ebpf") => ask_for_probes(channel, true, None),
-        Ok("none") => state(Some(NO_PRIVILEGE.into())),
-        backend => match cupti::subscribe() {
-            Err(failure) if backend == Ok("auto") => ask_for_probes(channel, true, Some(failure)),
-            result => state(result.err()),
-        },
+    choose_source(channel, true);
+}
+
+/// For a process in which CUDA has started, and may not have loaded the agent.
+pub fn start_late(channel: Channel) {
+    if STARTED.swap(true, Relaxed) {
+        return;
+    }
+    if std::env::var_os(INJECTION_VARIABLE).is_none() && settings::variable(INJECTION_VARIABLE).is_some() {
+        choose_source(channel, false);
+        channel.state(Fact::DriverPartial(EMPTIED_ENVIRONMENT.into()));
+    } else if matches!(backend().as_deref(), Some("ebpf" | "auto")) {
+        // Another tool has taken that way in, and CUPTI is left to it.
+        ask_for_probes(channel, false, Some(NOT_INJECTED.into()));
     }
 }
 
-/// If CUDA has started and has not loaded the agent, another tool has taken that way in.
-pub fn start_late(channel: Channel) {
-    if !STARTED.swap(true, Relaxed)
-        && matches!(std::env::var(BACKEND_VARIABLE).as_deref(), Ok("ebpf" | "auto"))
-    {
-        ask_for_probes(channel, false, Some(NOT_INJECTED.into()));
+fn backend() -> Option<String> {
+    settings::variable(BACKEND_VARIABLE)?.into_string().ok()
+}
+
+fn choose_source(channel: Channel, from_start: bool) {
+    let state = |blind| channel.state(Fact::Sight { layer: Layer::Driver, blind });
+    match backend().as_deref() {
+        Some("ebpf") => ask_for_probes(channel, from_start, None),
+        Some("none") => state(Some(NO_PRIVILEGE.into())),
+        backend => match cupti::subscribe() {
+            Err(failure) if backend == Some("auto") => ask_for_probes(channel, from_start, Some(failure)),
+            result => state(result.err()),
+        },
     }
 }
 

@@ -9,8 +9,11 @@ use gpuleak_format::wire::{Message, NO_KEY};
 use gpuleak_format::{Fact, Layer};
 
 use crate::channel::{self, Channel, guarded};
+use crate::holders::Occasion;
 use crate::python::Gil;
-use crate::{allocator, backward, cupti, devices, driver_layer, exit, holders, native, python, stacks};
+use crate::{
+    allocator, backward, cupti, devices, driver_layer, exit, holders, native, python, settings, stacks,
+};
 
 /// CUDA calls this as it starts, in any program, because `CUDA_INJECTION64_PATH` names the agent.
 #[unsafe(no_mangle)]
@@ -87,7 +90,7 @@ unsafe extern "C" fn gpuleak_switch(socket: *const c_char, in_mid_run: bool) -> 
 /// Writes a [`gpuleak_format::Scan`] with the paths to one block, and returns its length or 0.
 ///
 /// # Safety
-/// As for [`gpuleak_start_looking`], and `out` has room for `room` bytes.
+/// As for [`gpuleak_start_scans`], and `out` has room for `room` bytes.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gpuleak_paths_to(kit: usize, address: u64, out: *mut u8, room: usize) -> usize {
     guarded(|| {
@@ -164,15 +167,38 @@ extern "C" fn gpuleak_release_cupti() {
     });
 }
 
-/// Starts the looks at holders and segments.
+/// From now on, `send_segments` is called when the cache has grown far beyond what is live.
+///
+/// # Safety
+/// As for [`holders::summons::start`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gpuleak_start_looking(send_segments: usize) {
+    // SAFETY: the caller promises it.
+    guarded(|| unsafe { holders::summons::start(send_segments) });
+}
+
+/// It fails in an interpreter whose objects the agent cannot read.
 ///
 /// # Safety
 /// This thread holds the GIL, and `kit` is the dict that `holders.py` makes.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gpuleak_start_looking(kit: usize, scans: bool) -> bool {
+unsafe extern "C" fn gpuleak_start_scans(kit: usize) -> bool {
     // SAFETY: the caller promises both.
-    guarded(|| holders::start(unsafe { Gil::assume()?.object(kit) }?, scans && python::is_readable()))
-        .is_some()
+    guarded(|| holders::start(unsafe { Gil::assume()?.object(kit) }?)).is_some()
+}
+
+/// Whether a thread is in the middle of something that would keep a scan from reading everything.
+///
+/// # Safety
+/// As for [`gpuleak_start_scans`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gpuleak_should_scan_wait(kit: usize) -> bool {
+    guarded(|| {
+        python::attach().ok()?;
+        // SAFETY: the caller promises both.
+        holders::should_wait(unsafe { Gil::assume()?.object(kit) }?)
+    })
+    .unwrap_or(false)
 }
 
 /// An allocation has failed, or the job is ending.
@@ -180,9 +206,33 @@ unsafe extern "C" fn gpuleak_start_looking(kit: usize, scans: bool) -> bool {
 /// # Safety
 /// This thread holds the GIL.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gpuleak_scan_now() {
+unsafe extern "C" fn gpuleak_scan_now(is_exit: bool) {
+    let occasion = if is_exit { Occasion::Exit } else { Occasion::FailedAllocation };
     // SAFETY: the caller promises it.
-    guarded(|| holders::look(unsafe { Gil::assume() }?, true));
+    guarded(|| holders::look(unsafe { Gil::assume() }?, occasion));
+}
+
+/// How many calls of `backward()` have begun.
+#[unsafe(no_mangle)]
+extern "C" fn gpuleak_backward_calls() -> u64 {
+    backward::calls_begun()
+}
+
+/// On all devices.
+#[unsafe(no_mangle)]
+extern "C" fn gpuleak_live_blocks() -> u64 {
+    holders::alarm::live().0
+}
+
+/// The job may empty its environment at any time, so the bootstrap passes on how it was at the start.
+///
+/// # Safety
+/// Both are C strings.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gpuleak_remember_variable(name: *const c_char, value: *const c_char) {
+    // SAFETY: the caller promises it.
+    let text = |pointer| OsStr::from_bytes(unsafe { CStr::from_ptr(pointer) }.to_bytes());
+    guarded(|| settings::remember(text(name), text(value)));
 }
 
 #[unsafe(no_mangle)]

@@ -19,5 +19,6 @@ mod loader;
 mod mixed_stacks;
 mod native;
 mod python;
+mod settings;
 mod stacks;
 mod threads;

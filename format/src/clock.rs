@@ -17,6 +17,11 @@ pub fn thread_time() -> std::time::Duration {
     std::time::Duration::from_nanos(read_clock(libc::CLOCK_THREAD_CPUTIME_ID))
 }
 
+/// The same for all threads of this process. It starts again in a forked child.
+pub fn process_time() -> std::time::Duration {
+    std::time::Duration::from_nanos(read_clock(libc::CLOCK_PROCESS_CPUTIME_ID))
+}
+
 #[inline]
 fn read_clock(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

@@ -18,6 +18,8 @@ pub struct Scan {
     pub in_autocast: bool,
     /// Then autograd's graphs change without the GIL, and are left out.
     pub in_backward: bool,
+    /// They were left out for any reason: that one, another thread's work, or an unknown release of PyTorch.
+    pub without_graphs: bool,
     pub objects: u64,
     pub micros: u64,
     pub holders: Vec<Holder>,
@@ -26,7 +28,7 @@ pub struct Scan {
 impl Scan {
     /// Whether a block that it does not list has no Python path.
     pub fn is_exhaustive(&self) -> bool {
-        self.full && !self.cut_short && !self.in_backward && self.opaque_tensors == 0
+        self.full && !self.cut_short && !self.in_backward && !self.without_graphs && self.opaque_tensors == 0
     }
 }
 

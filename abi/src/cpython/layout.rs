@@ -17,6 +17,11 @@ pub const OBJECT_LENGTH: usize = 16;
 pub const BYTES_DATA: usize = 32;
 pub const TEXT_STATE: usize = 32;
 pub const THREAD_NEXT: usize = 8;
+/// The cyclic collector's two links lie before each object that it can track.
+pub const GC_LINKS_SIZE: usize = 16;
+pub const GC_GENERATIONS: usize = 3;
+pub const GC_GENERATION_SIZE: usize = 24;
+pub const GC_GENERATION_COUNT: usize = 20;
 /// From 3.13 on, `_PyRuntime` starts with a table of offsets, which has those of a [`Runtime`] here.
 pub const PUBLISHED_RUNTIME: Runtime = Runtime { finalizing: 32, first_interpreter: 40, first_thread: 72 };
 /// These two from 3.11 on.
@@ -48,6 +53,8 @@ pub struct Layout {
     /// The code type's `tp_basicsize`, by which a build with another layout is noticed.
     pub code_size: usize,
     pub inline: Option<InlineFrames>,
+    /// In the collector's state: how far the flag for a running collection lies before `gc.garbage`.
+    pub gc_collecting_before_garbage: usize,
     /// These three are for a reader outside the process, which can call no function.
     pub thread_id: usize,
     /// Where a string's characters start, if they are all ASCII and if not.
@@ -88,6 +95,7 @@ const V3_10: Layout = Layout {
     code_line_table: 120,
     code_size: 176,
     inline: None,
+    gc_collecting_before_garbage: 8,
     thread_id: 176,
     text_data: (48, 72),
     runtime: Some(Runtime { finalizing: 16, first_interpreter: 32, first_thread: 8 }),
@@ -113,6 +121,7 @@ const V3_11: Layout = Layout {
         code_first_traceable: 168,
         generator_frame: 80,
     }),
+    gc_collecting_before_garbage: 8,
     thread_id: 152,
     text_data: (48, 72),
     runtime: Some(Runtime { finalizing: 24, first_interpreter: 40, first_thread: 16 }),
@@ -165,7 +174,7 @@ const V3_14: Layout = Layout {
     ..V3_13
 };
 
-const V3_15: Layout = Layout { thread_id: 176, ..V3_14 };
+const V3_15: Layout = Layout { gc_collecting_before_garbage: 16, thread_id: 176, ..V3_14 };
 
 impl Layout {
     /// `version` is what `Py_GetVersion` returns. Alphas and betas change their layout, so they get none.

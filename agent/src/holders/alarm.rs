@@ -99,6 +99,13 @@ pub fn set(gap: impl Fn(u64) -> u64) {
     }
 }
 
+pub fn stop_scans() {
+    for device in &DEVICES {
+        device.scan_at.store(u64::MAX, Relaxed);
+        device.live_at.store(u64::MAX, Relaxed);
+    }
+}
+
 /// A new phase of the job has begun, so scans come close together again.
 pub fn restart() {
     DEVICES.iter().for_each(|device| device.origin.store(device.allocations.load(Relaxed), Relaxed));

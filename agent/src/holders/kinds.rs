@@ -34,10 +34,14 @@ impl Kind {
     pub fn belongs_to_torch(self) -> bool {
         matches!(self, Self::Tensor | Self::Parameter | Self::Storage | Self::AutogradNode)
     }
+
+    pub fn has_graph(self) -> bool {
+        matches!(self, Self::Tensor | Self::Parameter | Self::WrapperTensor | Self::AutogradNode)
+    }
 }
 
 /// By their names in the kit, which `python/bootstrap/_gpuleak/holders.py` fills. The first match counts.
-const BASES: [(&CStr, Kind); 12] = [
+const BASES: [(&CStr, Kind); 11] = [
     (c"Parameter", Kind::Parameter),
     (c"TensorBase", Kind::Tensor),
     (c"StorageBase", Kind::Storage),
@@ -48,7 +52,6 @@ const BASES: [(&CStr, Kind); 12] = [
     (c"Module", Kind::Module),
     (c"Traceback", Kind::Traceback),
     (c"Frame", Kind::Frame),
-    (c"ThreadLocal", Kind::ThreadLocal),
     (c"Deque", Kind::Deque),
 ];
 
@@ -88,6 +91,10 @@ impl<'a> Kinds<'a> {
             Some(Kind::Tensor | Kind::Parameter) if self.dispatches(class) => Kind::WrapperTensor,
             Some(Kind::Network) if is_from(class, &["torchmetrics.metric"]) => Kind::Metric,
             Some(kind) => kind,
+            // By its name, as gevent replaces it in its module.
+            None if is_from(class, &["_thread"]) && class.lineage().any(|base| base.name() == "_local") => {
+                Kind::ThreadLocal
+            }
             None if is_from(class, &TRAINER_MODULES) => Kind::Trainer,
             None if is_from(class, &["IPython.core.interactiveshell"]) => Kind::Shell,
             None if class.class_dict().is_some_and(|dict| dict.entry(c"next_functions").is_some())

@@ -3,8 +3,10 @@
 //! The allocator hook sounds an [`alarm`], [`summons`] gets a thread with the GIL, and that runs a
 //! [`scan`] if the [`plan`] has time for one.
 
+mod access;
 pub mod alarm;
 mod changing;
+mod explorer;
 mod graph;
 mod index;
 mod kinds;
@@ -20,18 +22,21 @@ mod saved;
 mod scan;
 pub mod summons;
 mod tensors;
+mod torch_calls;
 
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
+use access::Access;
 use gpuleak_format::clock::thread_time;
 use gpuleak_format::wire::Message;
 use gpuleak_format::{Fact, Scan};
+pub use plan::Occasion;
 use plan::{Mystery, Plan};
 
 use crate::backward;
 use crate::channel::Channel;
-use crate::python::{Gil, Lasting, Object, Paused};
+use crate::python::{Gil, Lasting, Object};
 
 /// The types and functions that the bootstrap has gathered, in a dict.
 static KIT: OnceLock<Lasting> = OnceLock::new();
@@ -40,21 +45,27 @@ static PLAN: Mutex<Option<Plan>> = Mutex::new(None);
 
 /// For a scan that the user waits for.
 const PATIENCE: Duration = Duration::from_secs(30);
+const SCAN_FAILED: &str = "holders are unknown: the scan failed on this Python or PyTorch";
+const UNKNOWN_TORCH: &str = "holders behind autograd graphs and storages are unknown: gpuleak does not know this \
+    release of PyTorch; upgrade gpuleak";
 
 /// A second call begins a new schedule.
-pub fn start(kit: Object, scans: bool) -> Option<()> {
-    if KIT.get().is_none() {
-        KIT.set(Lasting::new(kit)).ok()?;
-        summons::start()?;
+pub fn start(kit: Object) -> Option<()> {
+    KIT.get_or_init(|| Lasting::new(kit));
+    watch_torch(kit)?;
+    if !access::knows_torch(kit) {
+        Channel::current()?.state(Fact::Notice(UNKNOWN_TORCH.into()));
     }
-    Paused::prepare(kit.entry(c"gc")?)?;
-    if scans {
-        changing::watch(kit.entry(c"TensorBase")?);
-        let plan = Plan::new();
-        alarm::restart();
-        alarm::set(|so_far| plan.gap(so_far));
-        *PLAN.try_lock().ok()? = Some(plan);
-    }
+    let plan = Plan::new();
+    alarm::restart();
+    alarm::set(|so_far| plan.gap(so_far));
+    *PLAN.try_lock().ok()? = Some(plan);
+    Some(())
+}
+
+fn watch_torch(kit: Object) -> Option<()> {
+    torch_calls::watch();
+    changing::watch(kit.entry(c"TensorBase")?);
     Some(())
 }
 
@@ -67,57 +78,82 @@ pub fn begin_phase() -> Option<()> {
     Some(())
 }
 
-/// Returns the address of the Python function to call next, if the segments are wanted too.
-fn on_alarm(gil: Gil) -> Option<usize> {
-    if alarm::take_wish_for_scan() && !backward::is_running() {
-        look(gil, false);
-    }
-    let callback = KIT.get()?.get(gil).entry(c"send_segments")?;
-    alarm::take_wish_for_segments().then_some(callback.address())
+fn on_alarm(gil: Gil) -> Option<()> {
+    (alarm::take_wish_for_scan() && !backward::is_running()).then(|| look(gil, Occasion::Routine))?
 }
 
-/// A quick scan, and a full one if that leaves much unexplained. A final look has a budget of its own.
-pub fn look(gil: Gil, is_final: bool) -> Option<()> {
+/// Whether a scan would read more if this thread first let go of the GIL for a moment.
+pub fn should_wait(kit: Object) -> Option<bool> {
+    watch_torch(kit)?;
+    Some(Access::now(kit)?.is_passing())
+}
+
+/// A quick scan, and a full one if that leaves much unexplained.
+pub fn look(gil: Gil, occasion: Occasion) -> Option<()> {
     let (kit, channel) = (KIT.get()?.get(gil), Channel::current()?);
     let mut guard = PLAN.try_lock().ok()?;
     let plan = guard.as_mut()?;
-    if let Some(mut scan) = timed_scan(kit, plan, false, is_final, channel) {
-        let (blocks, bytes) = alarm::live();
-        let mystery = Mystery::after(&scan, blocks, bytes);
-        if plan.wants_full_scan(mystery, is_final)
-            && let Some(full) = timed_scan(kit, plan, true, is_final, channel)
-        {
-            plan.note_full_scan(mystery);
-            let found = |scan: &Scan| scan.holders.iter().map(|holder| holder.addresses.len()).sum::<usize>();
-            let micros = scan.micros + full.micros;
-            scan = Scan { micros, ..if full.cut_short && found(&full) < found(&scan) { scan } else { full } };
+    if plan.room(false, occasion).is_some() {
+        match Access::now(kit) {
+            // The scan stays due, so the next allocation asks again.
+            Some(access) if access.is_passing() && plan.postpone(occasion) => return Some(()),
+            Some(access) => {
+                // No tensor that it lists can be freed before this thread lets go of the GIL.
+                if let Some(scan) = quick_or_full_scan(kit, plan, access, occasion, channel) {
+                    channel.tell(&Message::Scan(Scan { is_final: occasion != Occasion::Routine, ..scan }));
+                }
+            }
+            None => {
+                channel.state(Fact::Notice(SCAN_FAILED.into()));
+                *guard = None;
+                alarm::stop_scans();
+                return None;
+            }
         }
-        // No tensor that it lists can be freed before this thread lets go of the GIL.
-        channel.tell(&Message::Scan(Scan { is_final, ..scan }));
     }
     alarm::set(|so_far| plan.gap(so_far));
     Some(())
 }
 
+fn quick_or_full_scan(
+    kit: Object,
+    plan: &mut Plan,
+    access: Access,
+    occasion: Occasion,
+    channel: Channel,
+) -> Option<Scan> {
+    let timed_scan = |plan: &mut Plan, full| {
+        let limit = plan.room(full, occasion)?;
+        let began = thread_time();
+        let scan = scan::scan(kit, &mut plan.modules, access, full, limit, None);
+        plan.spend(full, occasion, thread_time().saturating_sub(began));
+        if scan.is_none() {
+            channel.state(Fact::Notice(SCAN_FAILED.into()));
+        }
+        scan
+    };
+    let quick = timed_scan(plan, false)?;
+    let (blocks, bytes) = alarm::live();
+    let mystery = Mystery::after(&quick, blocks, bytes);
+    let Some(full) = plan.wants_full_scan(mystery, occasion).then(|| timed_scan(plan, true)).flatten() else {
+        return Some(quick);
+    };
+    plan.note_full_scan(mystery);
+    let found = |scan: &Scan| scan.holders.iter().map(|holder| holder.addresses.len()).sum::<usize>();
+    let micros = quick.micros + full.micros;
+    let better = if full.cut_short && found(&full) < found(&quick) { quick } else { full };
+    Some(Scan { micros, ..better })
+}
+
 pub fn look_everywhere(gil: Gil) -> Option<()> {
-    let scan =
-        scan::scan(KIT.get()?.get(gil), &mut PLAN.try_lock().ok()?.as_mut()?.modules, true, PATIENCE, None)?;
+    let kit = KIT.get()?.get(gil);
+    let mut plan = PLAN.try_lock().ok()?;
+    let scan = scan::scan(kit, &mut plan.as_mut()?.modules, Access::now(kit)?, true, PATIENCE, None)?;
     Channel::current().map(|channel| channel.tell(&Message::Scan(Scan { is_final: true, ..scan })))
 }
 
 /// One path from each variable that leads to the block.
 pub fn paths_to(kit: Object, address: u64) -> Option<Scan> {
-    Paused::prepare(kit.entry(c"gc")?)?;
-    changing::watch(kit.entry(c"TensorBase")?);
-    scan::scan(kit, &mut Default::default(), true, PATIENCE, Some(address))
-}
-
-fn timed_scan(kit: Object, plan: &mut Plan, full: bool, is_final: bool, channel: Channel) -> Option<Scan> {
-    let (limit, began) = (plan.room(full, is_final)?, thread_time());
-    let scan = scan::scan(kit, &mut plan.modules, full, limit, None);
-    plan.spend(full, is_final, thread_time().saturating_sub(began));
-    if scan.is_none() {
-        channel.state(Fact::Notice("holders are unknown: the scan failed on this Python or PyTorch".into()));
-    }
-    scan
+    watch_torch(kit)?;
+    scan::scan(kit, &mut Default::default(), Access::now(kit)?, true, PATIENCE, Some(address))
 }

@@ -53,17 +53,21 @@ fn shortened(name: &str) -> String {
 }
 
 /// The children that are still to be named, by address. The first name that one is offered stands.
-struct Wanted<'a>(FxHashMap<usize, Option<Naming<'a>>>);
+struct Wanted<'a> {
+    namings: FxHashMap<usize, Option<Naming<'a>>>,
+    named: usize,
+}
 
 impl<'a> Wanted<'a> {
     fn offer(&mut self, address: usize, naming: impl FnOnce() -> Naming<'a>) {
-        if let Some(slot @ None) = self.0.get_mut(&address) {
+        if let Some(slot @ None) = self.namings.get_mut(&address) {
             *slot = Some(naming());
+            self.named += 1;
         }
     }
 
     fn is_met(&self) -> bool {
-        self.0.values().all(Option::is_some)
+        self.named == self.namings.len()
     }
 }
 
@@ -81,13 +85,14 @@ impl<'a> Names<'a> {
         guise: Guise<'a>,
         children: &[Object<'a>],
     ) -> Vec<Naming<'a>> {
-        let mut wanted = Wanted(children.iter().map(|child| (child.address(), None)).collect());
+        let namings = children.iter().map(|child| (child.address(), None)).collect();
+        let mut wanted = Wanted { namings, named: 0 };
         wanted.offer(parent.class().address(), || Naming::attribute("__class__"));
         name_contents(parent, guise, &mut wanted);
         if !wanted.is_met() {
             self.name_attributes(parent, kind, &mut wanted);
         }
-        let naming = |child: &Object<'a>| wanted.0.get(&child.address()).cloned().flatten();
+        let naming = |child: &Object<'a>| wanted.namings.get(&child.address()).cloned().flatten();
         children.iter().map(|child| naming(child).unwrap_or_else(|| unnamed(parent, kind, *child))).collect()
     }
 
@@ -138,9 +143,13 @@ fn slots<'a>(class: Object<'a>) -> Vec<(&'a str, Getter<'a>)> {
 }
 
 fn name_contents<'a>(parent: Object<'a>, guise: Guise<'a>, wanted: &mut Wanted<'a>) {
-    let is_record = wanted.0.len() <= MOST_KEYS;
+    let is_record = wanted.namings.len() <= MOST_KEYS;
     let has_fields = parent.is_tuple() && parent.length() <= LONGEST_RECORD;
-    for (index, item) in parent.items().enumerate() {
+    // From the end, as the collector visits them: a scan may have seen no more of a long list.
+    for (index, item) in parent.numbered_items().rev() {
+        if wanted.is_met() {
+            return;
+        }
         wanted.offer(item.address(), || match guise {
             Guise::Cells(names) => {
                 let name = names.items().nth(names.length() - parent.length().min(names.length()) + index);
@@ -152,6 +161,9 @@ fn name_contents<'a>(parent: Object<'a>, guise: Guise<'a>, wanted: &mut Wanted<'
     let entries = parent.is_dict().then(|| parent.entries());
     let is_record = is_record && !has_numbered_keys(parent);
     for (key, value) in entries.into_iter().flatten() {
+        if wanted.is_met() {
+            return;
+        }
         wanted.offer(value.address(), || match (guise, key.text()) {
             (Guise::PerThread, _) => Naming::plumbing(Guise::Attributes(Kind::Other)),
             (Guise::Attributes(kind), Some(name)) => member(kind, name),

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use gpuleak_format::clock::process_time;
 use gpuleak_format::{NextUse, Root, Scan};
 
 use super::modules::Modules;
@@ -14,6 +15,14 @@ const FULL: (f64, f64) = (0.8, 0.01);
 const FINAL: (f64, f64) = (0.1, 0.001);
 const FIRST_MINUTE: Duration = Duration::from_secs(60);
 const LONGEST_SCAN: Duration = Duration::from_secs(4);
+/// For a routine quick scan and the full one after it. With the wait before them and the segments after, the job
+/// stands still for less than 250 ms.
+const LONGEST_PAUSE: Duration = Duration::from_millis(180);
+/// Before its process has run for this long, a full scan would cost more than the rest. Importing PyTorch takes
+/// longer, so only forked children are that young.
+const AGE_FOR_FULL_SCANS: Duration = Duration::from_millis(500);
+/// After this many, a scan goes ahead and leaves out what is changing.
+const MOST_POSTPONEMENTS: u32 = 16;
 /// With less time than this, a scan would see nothing.
 const SHORTEST_SCAN: Duration = Duration::from_millis(10);
 
@@ -24,6 +33,13 @@ const DOUBLINGS: f64 = 16.0;
 
 /// cuBLAS's workspaces and a few temporaries have no path in any job.
 const USUAL: Mystery = Mystery { blocks: 3, bytes: 12 << 20, unused_bytes: 1 << 19 };
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    Routine,
+    FailedAllocation,
+    Exit,
+}
 
 struct Budget {
     terms: (f64, f64),
@@ -91,6 +107,7 @@ pub struct Plan {
     full: Budget,
     last: Budget,
     last_quick: Duration,
+    postponements: u32,
     /// At the last full scan.
     known: Mystery,
 }
@@ -105,34 +122,49 @@ impl Plan {
             full,
             last,
             last_quick: Duration::ZERO,
+            postponements: 0,
             known: USUAL,
         }
     }
 
-    fn budget(&mut self, full: bool, is_final: bool) -> &mut Budget {
-        match (is_final, full) {
+    fn budget(&mut self, full: bool, occasion: Occasion) -> &mut Budget {
+        match (occasion, full) {
             (_, true) => &mut self.full,
-            (true, false) => &mut self.last,
-            (false, false) => &mut self.quick,
+            (Occasion::Routine, false) => &mut self.quick,
+            (_, false) => &mut self.last,
         }
     }
 
-    pub fn room(&mut self, full: bool, is_final: bool) -> Option<Duration> {
+    /// The time for a scan. That for a full one allows for the quick one just before it.
+    pub fn room(&mut self, full: bool, occasion: Occasion) -> Option<Duration> {
         let age = self.began.elapsed();
-        // One slow scan must leave time for the next.
-        let share = if full || is_final { 1 } else { 2 };
-        self.budget(full, is_final).room(age).map(|room| (room / share).max(SHORTEST_SCAN))
+        let room = self.budget(full, occasion).room(age)?;
+        let room = match (occasion, full) {
+            (Occasion::Routine, true) => room.min(LONGEST_PAUSE.saturating_sub(self.last_quick)),
+            // One slow scan must leave time for the next.
+            (Occasion::Routine, false) => room.min(LONGEST_PAUSE) / 2,
+            _ => room,
+        };
+        Some(room.max(SHORTEST_SCAN))
     }
 
-    pub fn spend(&mut self, full: bool, is_final: bool, time: Duration) {
-        self.budget(full, is_final).spend(time);
+    pub fn spend(&mut self, full: bool, occasion: Occasion, time: Duration) {
+        self.budget(full, occasion).spend(time);
+        self.postponements = 0;
         if !full {
             self.last_quick = time;
         }
     }
 
-    pub fn wants_full_scan(&self, mystery: Mystery, is_final: bool) -> bool {
-        mystery.doubles(if is_final { USUAL } else { self.known })
+    /// Says whether the scan may wait for a better moment.
+    pub fn postpone(&mut self, occasion: Occasion) -> bool {
+        self.postponements += 1;
+        occasion == Occasion::Routine && self.postponements <= MOST_POSTPONEMENTS
+    }
+
+    pub fn wants_full_scan(&self, mystery: Mystery, occasion: Occasion) -> bool {
+        let is_old_enough = occasion == Occasion::FailedAllocation || process_time() >= AGE_FOR_FULL_SCANS;
+        is_old_enough && mystery.doubles(if occasion == Occasion::Routine { self.known } else { USUAL })
     }
 
     pub fn note_full_scan(&mut self, mystery: Mystery) {

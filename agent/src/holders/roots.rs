@@ -46,6 +46,10 @@ impl Start<'_> {
         matches!(self.next_use, Some(NextUse::Never | NextUse::Replaced))
     }
 
+    pub fn is_library_global(&self) -> bool {
+        matches!(self.source, Source::Global { .. }) && self.next_use.is_none()
+    }
+
     /// Such as `.0`, a comprehension's iterator, which nobody would look for.
     pub fn is_compilers(&self) -> bool {
         matches!(self.source, Source::Local { name, .. } if name.starts_with('.'))

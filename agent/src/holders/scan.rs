@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use gpuleak_format::Scan;
 use gpuleak_format::clock::thread_time;
 
-use super::graph::{Explorer, Graph};
-use super::index::Index;
+use super::access::Access;
+use super::explorer::Explorer;
 use super::kinds::{Kind, Kinds};
 use super::modules::Modules;
 use super::paths::Writer;
@@ -14,8 +14,9 @@ use super::reach::Reach;
 use super::roots::Roots;
 use super::routes::{narrow_to, routes};
 use super::tensors::Tensors;
-use crate::python::{Arena, Function, Object, Paused};
-use crate::{backward, devices};
+use super::torch_calls::GilKept;
+use crate::backward;
+use crate::python::{Arena, Function, Heap, Object, Paused};
 
 /// So that a scan's message takes a fraction of the ring.
 const MOST_LEAVES: usize = 100_000;
@@ -27,39 +28,23 @@ const SHARE_FOR_EXPLORING: f64 = 0.7;
 pub fn scan(
     kit: Object,
     modules: &mut Modules,
+    access: Access,
     full: bool,
     limit: Duration,
     only: Option<u64>,
 ) -> Option<Scan> {
     let (began, worked) = (Instant::now(), thread_time());
-    let gc = kit.entry(c"gc")?;
-    let _paused = Paused::new(kit.gil())?;
+    let heap = Heap::find(kit.entry(c"gc")?)?;
+    let _paused = Paused::new(heap)?;
+    let _gil_kept = GilKept::new();
     let ask = |name| Function::from(kit.entry(name)?)?.call([]);
     let mut scan = {
         let arena = Arena::new(kit.gil());
-        let everything =
-            if full { Some(arena.keep(Function::from(gc.entry(c"get_objects")?)?.call([])?)) } else { None };
         let mut kinds = Kinds::new(kit)?;
         let roots = Roots::find(kit, &kinds, modules, full, limit.mul_f64(SHARE_FOR_BYTECODE))?;
         let mut tensors = Tensors::new(kit)?;
-        // With one device, the thread that works on it is the only one that writes gradients.
-        let is_only_worker = backward::in_graph_task() && devices::used().count_ones() == 1;
-        let mut graph = Explorer {
-            graph: Graph::default(),
-            roots: &roots,
-            kinds: &mut kinds,
-            tensors: &mut tensors,
-            arena: &arena,
-            ids: Index::default(),
-            deadline: worked + limit.mul_f64(SHARE_FOR_EXPLORING),
-            visits: 0,
-            children: Vec::new(),
-            proved_alive: Vec::new(),
-            everything,
-            skips_graphs: backward::is_running(),
-            skips_gradients: backward::is_running() && !is_only_worker,
-        }
-        .explore();
+        let explorer = Explorer::new(&roots, &mut kinds, &mut tensors, &arena, access, full);
+        let mut graph = explorer.explore(heap, worked + limit.mul_f64(SHARE_FOR_EXPLORING));
         graph.leaves.retain(|leaf| only.is_none_or(|address| leaf.address == address));
         graph.cut_short |= graph.leaves.len() > MOST_LEAVES;
         let mut reach = Reach::of(&graph, &roots);
@@ -82,6 +67,7 @@ pub fn scan(
             met_cuda_graph: graph.nodes.iter().any(|node| node.kind == Kind::CudaGraph),
             in_autocast: ask(c"is_autocast_enabled").is_some_and(|answer| answer.get().is_true()),
             in_backward: backward::is_running(),
+            without_graphs: !access.may_read_graphs(),
             objects: graph.nodes.len() as u64,
             holders,
             ..Scan::default()

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use super::alarm;
 use crate::channel::guarded;
 use crate::loader::Library;
 use crate::python::{self, Gil};
@@ -28,6 +29,8 @@ struct Summons {
     call: extern "C-unwind" fn(usize) -> usize,
     release: extern "C" fn(usize),
     clear_error: extern "C" fn(),
+    /// The bootstrap's function that records the segments. Only CPython looks into it.
+    send_segments: usize,
     helper: Thread,
 }
 
@@ -37,10 +40,18 @@ static PROCESS: AtomicI32 = AtomicI32::new(0);
 static MAIN_ASKED: AtomicBool = AtomicBool::new(false);
 static HELPER_ASKED: AtomicBool = AtomicBool::new(false);
 
-pub fn start() -> Option<()> {
+/// A second call does nothing.
+///
+/// # Safety
+/// This thread holds the GIL, and `send_segments` is a Python object.
+pub unsafe fn start(send_segments: usize) -> Option<()> {
+    if SUMMONS.get().is_some() {
+        return Some(());
+    }
     let python = Library::GLOBAL;
-    // SAFETY: the signatures are CPython's.
+    // SAFETY: the signatures are CPython's, and the caller promises the rest.
     let summons = unsafe {
+        python.function::<extern "C" fn(usize)>(c"Py_IncRef")?(send_segments);
         Summons {
             add_pending_call: python.function(c"Py_AddPendingCall")?,
             take_gil: python.function(c"PyGILState_Ensure")?,
@@ -50,6 +61,7 @@ pub fn start() -> Option<()> {
             call: python.function(c"PyObject_CallNoArgs")?,
             release: python.function(c"Py_DecRef")?,
             clear_error: python.function(c"PyErr_Clear")?,
+            send_segments,
             helper: threads::spawn(help)?,
         }
     };
@@ -65,8 +77,7 @@ fn current() -> Option<&'static Summons> {
 /// For the allocator hook. It does not take the GIL.
 pub fn summon() {
     let Some(summons) = current() else { return };
-    // SAFETY: it takes no argument.
-    if unsafe { libc::gettid() } != PROCESS.load(SeqCst) {
+    if threads::own_id() != PROCESS.load(SeqCst) {
         if !HELPER_ASKED.swap(true, SeqCst) {
             summons.helper.unpark();
         }
@@ -105,8 +116,11 @@ fn help() {
 /// This thread holds the GIL.
 unsafe fn look(summons: &Summons) -> bool {
     // SAFETY: the caller promises the GIL, and `on_alarm` runs no bytecode.
-    let Some(callback) = guarded(|| super::on_alarm(unsafe { Gil::assume() }?)) else { return false };
-    let result = (summons.call)(callback);
+    guarded(|| super::on_alarm(unsafe { Gil::assume() }?));
+    if !alarm::take_wish_for_segments() {
+        return false;
+    }
+    let result = (summons.call)(summons.send_segments);
     (summons.release)(result);
     result == 0
 }

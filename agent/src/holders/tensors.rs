@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::access::Access;
 use super::changing::{Part, is_settled};
 use super::saved;
 use crate::python::{Function, Getter, Object, Owned};
@@ -102,6 +103,7 @@ impl<'a> Tensors<'a> {
         let address = || match self.address_of_tensor {
             // SAFETY: `_cdata` is the live `StorageImpl`, whose data pointer follows its vtable and counts.
             Some(_) => number(Getter::of(base, c"_cdata")?.read(storage))
+                .filter(|&inner| inner != 0)
                 .map(|inner| unsafe { (inner as *const u64).add(2).read() }),
             None => ask(c"data_ptr"),
         };
@@ -128,24 +130,20 @@ impl<'a> Tensors<'a> {
         number(Getter::of(self.class, c"_version").and_then(|getter| getter.read(tensor))) > Some(1)
     }
 
-    pub fn links_of_tensor(
-        &self,
-        tensor: Object<'a>,
-        graph: bool,
-        gradient: bool,
-        links: &mut Vec<(Link, Owned<'a>)>,
-    ) {
+    pub fn links_of_tensor(&self, tensor: Object<'a>, access: Access, links: &mut Vec<(Link, Owned<'a>)>) {
         let read = |getter: Getter<'a>| getter.read(tensor).filter(|value| !value.get().is_none());
         // Asking a view for its `grad_fn` can rebuild it, and its base leads to the same graph.
         let base = read(self.base);
         let is_leaf = base.is_none() && is_true(self.is_leaf.read(tensor));
         match base {
             Some(base) => links.push((Link::Base, base)),
-            None if graph => links.extend(read(self.grad_fn).map(|node| (Link::GradFn, node))),
+            None if access.may_read_graphs() => {
+                links.extend(read(self.grad_fn).map(|node| (Link::GradFn, node)))
+            }
             None => {}
         }
         // Asking any other tensor would give a warning.
-        if gradient
+        if access.may_read_gradients()
             && is_settled(tensor, Part::Gradient)
             && is_true(self.is_cuda.read(tensor))
             && (is_leaf || is_true(self.retains_grad.read(tensor)))

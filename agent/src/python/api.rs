@@ -12,6 +12,7 @@ macro_rules! api {
             $(pub $name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
             /// From 3.12 on, which keeps the dicts of built-in types elsewhere.
             pub type_dict: Option<unsafe extern "C" fn(usize) -> usize>,
+            pub module_type: usize,
             pub none: usize,
             pub truth: usize,
         }
@@ -25,6 +26,7 @@ macro_rules! api {
                     Some(Self {
                         $($name: python.function(name(concat!(stringify!($name), "\0"))?)?,)*
                         type_dict: python.function(c"PyType_GetDict"),
+                        module_type: python.address(c"PyModule_Type")?,
                         none: python.address(c"_Py_NoneStruct")?,
                         truth: python.address(c"_Py_TrueStruct")?,
                     })
@@ -46,8 +48,10 @@ api! {
     PyFunction_GetDefaults(usize) -> usize;
     PyFunction_GetKwDefaults(usize) -> usize;
     PyList_GetItem(usize, isize) -> usize;
+    PyList_New(isize) -> usize;
     PyList_Size(usize) -> isize;
     PyLong_AsLongLong(usize) -> i64;
+    PyModule_GetDict(usize) -> usize;
     PyObject_GenericGetDict(usize, usize) -> usize;
     PyObject_IS_GC(usize) -> c_int;
     PyObject_VectorcallDict(usize, *const usize, usize, usize) -> usize;

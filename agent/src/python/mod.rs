@@ -5,6 +5,7 @@ mod api;
 mod builtin;
 mod frames;
 mod gc;
+mod heap;
 mod lifetimes;
 mod object;
 mod variables;
@@ -20,6 +21,7 @@ pub use frames::{Frame, Frames};
 pub use gc::Paused;
 use gpuleak_abi::cpython::layout::{Layout, TYPE_BASIC_SIZE};
 use gpuleak_abi::cpython::unsupported;
+pub use heap::Heap;
 pub use object::{Arena, Gil, Lasting, Object, Owned};
 pub use variables::{Scope, running};
 

@@ -44,9 +44,14 @@ pub struct Object<'a> {
 pub struct Owned<'a>(Object<'a>);
 
 impl<'a> Gil<'a> {
+    /// There is none for an interpreter with an unknown layout, so none of its objects is ever touched.
+    ///
     /// # Safety
     /// This thread holds the GIL, and runs no bytecode while it uses the result.
     pub unsafe fn assume() -> Option<Self> {
+        if !super::is_readable() {
+            return None;
+        }
         if API.get().is_none() {
             let _ = API.set(Api::find()?);
         }
@@ -62,6 +67,11 @@ impl<'a> Gil<'a> {
 
     pub fn none(self) -> Object<'a> {
         Object { gil: self, address: self.0.none }
+    }
+
+    pub fn new_list(self) -> Option<Owned<'a>> {
+        // SAFETY: it returns a new reference.
+        unsafe { self.result((self.0.PyList_New)(0)) }
     }
 
     /// # Safety
@@ -176,10 +186,9 @@ impl<'a> Object<'a> {
     pub fn class_dict(self) -> Option<Self> {
         // SAFETY: it is a type, and keeps its dict alive.
         self.is_class().then(|| unsafe {
-            match self.gil.0.type_dict {
-                Some(get) => self.gil.result(get(self.address)).map(|dict| dict.0),
-                None => self.gil.object(field(self.address, TYPE_DICT)),
-            }
+            // The field comes first, as the function writes a reference count.
+            let by_function = || self.gil.result(self.gil.0.type_dict?(self.address)).map(|dict| dict.0);
+            self.gil.object(field(self.address, TYPE_DICT)).or_else(by_function)
         })?
     }
 
@@ -187,6 +196,10 @@ impl<'a> Object<'a> {
     pub fn namespace(self) -> Option<Self> {
         if self.is_class() {
             return self.class_dict();
+        }
+        if self.class().address == self.gil.0.module_type {
+            // SAFETY: it is a module, and keeps its dict alive. This call writes no reference count.
+            return unsafe { self.gil.object((self.gil.0.PyModule_GetDict)(self.address)) };
         }
         // SAFETY: it takes any object, and the object keeps the dict alive.
         let dict = unsafe { self.gil.result((self.gil.0.PyObject_GenericGetDict)(self.address, 0)) };
@@ -236,10 +249,14 @@ impl<'a> Object<'a> {
 
     /// For a tuple or a list.
     pub fn items(self) -> impl Iterator<Item = Self> {
+        self.numbered_items().map(|(_, item)| item)
+    }
+
+    pub fn numbered_items(self) -> impl DoubleEndedIterator<Item = (usize, Self)> {
         let item = if self.is_tuple() { self.gil.0.PyTuple_GetItem } else { self.gil.0.PyList_GetItem };
         // SAFETY: the type is right and the index in range. One that is being filled may hold null.
-        (0..self.length() as isize)
-            .filter_map(move |index| unsafe { self.gil.object(item(self.address, index)) })
+        let at = move |index: usize| unsafe { self.gil.object(item(self.address, index as isize)) };
+        (0..self.length()).filter_map(move |index| Some((index, at(index)?)))
     }
 
     pub fn text(self) -> Option<&'a str> {

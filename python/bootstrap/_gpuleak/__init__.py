@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 
 from .imports import ImportWatcher
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 
 FABRIC_PACKAGES = ("lightning.fabric", "lightning_fabric")
 TRAINER_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+# The job may empty its environment before it uses the GPU.
+VARIABLES_AT_START = {
+    name: value for name, value in os.environ.items() if name.startswith(("GPULEAK_", "CUDA_INJECTION"))
+}
 
 
 class Bootstrap:

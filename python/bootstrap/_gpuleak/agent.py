@@ -7,6 +7,8 @@ import json
 import os
 from typing import Any, Callable
 
+from . import VARIABLES_AT_START
+
 LIBRARY = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "libgpuleak_agent.so")
 
 
@@ -26,10 +28,16 @@ class Agent:
         self.offset: Callable[[], int] = function("offset", ctypes.c_uint64)
         self.used_devices: Callable[[], int] = function("used_devices", ctypes.c_uint64)
         self.release_cupti: Callable[[], None] = function("release_cupti")
-        self.start_looking: Callable[[dict[str, object], bool], bool] = function(
-            "start_looking", ctypes.c_bool, ctypes.py_object, ctypes.c_bool
+        self.backward_calls: Callable[[], int] = function("backward_calls", ctypes.c_uint64)
+        self.live_blocks: Callable[[], int] = function("live_blocks", ctypes.c_uint64)
+        self.start_looking: Callable[[object], None] = function("start_looking", None, ctypes.py_object)
+        self.start_scans: Callable[[dict[str, object]], bool] = function(
+            "start_scans", ctypes.c_bool, ctypes.py_object
         )
-        self.scan_now: Callable[[], None] = function("scan_now")
+        self.should_scan_wait: Callable[[dict[str, object]], bool] = function(
+            "should_scan_wait", ctypes.c_bool, ctypes.py_object
+        )
+        self.scan_now: Callable[[bool], None] = function("scan_now", None, ctypes.c_bool)
         self.scan_all: Callable[[], None] = function("scan_all")
         self.switch: Callable[[bytes | None, bool], bool] = function(
             "switch", ctypes.c_bool, ctypes.c_char_p, ctypes.c_bool
@@ -41,6 +49,9 @@ class Agent:
         self.python_ending: Callable[[], None] = function("python_ending")
         self._send = function("send", None, ctypes.c_char_p, ctypes.c_bool)
         self._encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+        remember = function("remember_variable", None, ctypes.c_char_p, ctypes.c_char_p)
+        for name, value in VARIABLES_AT_START.items():
+            remember(os.fsencode(name), os.fsencode(value))
 
     def send(self, message: dict[str, object], with_stack: bool = False) -> None:
         """`Message` in format/src/wire.rs says what can be sent."""

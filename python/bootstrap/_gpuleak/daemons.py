@@ -7,26 +7,27 @@ Autograd's threads count too: they free a graph after `backward()` has returned,
 
 from __future__ import annotations
 
+import _thread
 import os
 import threading
 import time
 
 from .interrupts import came_from_signal_handler
+from .sleeping import sleep_a_millisecond
 
 PATIENCE_S = 0.25
 
 
 def wait_until_asleep() -> None:
     """A thread that never sleeps is left at a random place, as it is without gpuleak."""
-    others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
-    ids = [thread.native_id for thread in others if thread.native_id] + autograd_threads()
+    ids = python_threads() + autograd_threads()
     deadline = time.monotonic() + PATIENCE_S
     while time.monotonic() < deadline:
         # Reading a state lets go of the GIL, so it holds only if no thread has run meanwhile.
         before = list(map(run_time_ns, ids))
         if not any(map(is_runnable, ids)) and list(map(run_time_ns, ids)) == before:
             return
-        time.sleep(0.001)
+        sleep_a_millisecond()
 
 
 def run_time_ns(native_id: int) -> int | None:
@@ -37,6 +38,13 @@ def run_time_ns(native_id: int) -> int | None:
         if came_from_signal_handler(error):
             raise
         return None
+
+
+def python_threads() -> list[int]:
+    """The others. `threading.enumerate` takes a lock that gevent replaces, and a greenlet has this thread's id."""
+    threads = list(vars(threading)["_active"].values())
+    ids = {vars(thread).get("_native_id") for thread in threads}
+    return [native_id for native_id in ids if native_id and native_id != _thread.get_native_id()]
 
 
 def autograd_threads() -> list[int]:

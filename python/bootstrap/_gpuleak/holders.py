@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import collections
 import functools
 import gc
 import opcode
 import os
+import re
 import sys
 import types
 from typing import Any, Callable
 
-ENABLED = "GPULEAK_NO_HOLDERS" not in os.environ
+from . import VARIABLES_AT_START
+from .agent import Agent
+from .sleeping import sleep_a_millisecond
+
+ENABLED = "GPULEAK_NO_HOLDERS" not in VARIABLES_AT_START
+# In a later one, a scan reads nothing at an offset and asks autograd's nodes nothing.
+NEWEST_KNOWN_TORCH = (2, 16)
+MOST_WAITS = 50
 
 # The function and the arguments of each `atexit` entry, which the interpreter shows to nobody.
 exit_entries: list[tuple[object, ...]] = []
@@ -28,7 +35,20 @@ def obstacle() -> str | None:
     return None
 
 
-def kit(torch: types.ModuleType, send_segments: Callable[[], object]) -> dict[str, object]:
+def wait_for_other_threads(agent: Agent, kit: dict[str, object]) -> None:
+    """Before a scan that cannot be put off. It lets them finish what would keep that from reading everything."""
+    for _ in range(MOST_WAITS):
+        if not agent.should_scan_wait(kit):
+            return
+        sleep_a_millisecond()
+
+
+def is_known_release(torch: types.ModuleType) -> bool:
+    numbers = re.match(r"(\d+)\.(\d+)", str(torch.__version__))
+    return numbers is not None and (int(numbers[1]), int(numbers[2])) <= NEWEST_KNOWN_TORCH
+
+
+def kit(torch: types.ModuleType) -> dict[str, object]:
     """agent/src/holders reads these by name, and does without those that this PyTorch lacks."""
     core = torch._C
     found = {
@@ -42,7 +62,6 @@ def kit(torch: types.ModuleType, send_segments: Callable[[], object]) -> dict[st
         "Module": types.ModuleType,
         "Traceback": types.TracebackType,
         "Frame": types.FrameType,
-        "ThreadLocal": _thread._local,
         "Deque": collections.deque,
         "no_torch_function": core.DisableTorchFunction(),
         "no_dispatch": core._disabled_torch_dispatch_impl,
@@ -56,7 +75,7 @@ def kit(torch: types.ModuleType, send_segments: Callable[[], object]) -> dict[st
         "sys": vars(sys),
         "gc": vars(gc),
         "atexit": exit_entries,
-        "send_segments": send_segments,
+        "is_known_release": is_known_release(torch),
     }
     return {name: value for name, value in found.items() if value is not None}
 

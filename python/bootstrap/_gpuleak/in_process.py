@@ -7,13 +7,13 @@ import os
 import sys
 
 # All that the hooks need is loaded now, as these files go with the first collector.
-from . import allocator, holders, install, lightning_hooks, marks, torch_hooks, wrapping  # noqa: F401
+from . import VARIABLES_AT_START, allocator, holders, install, lightning_hooks, marks, torch_hooks, wrapping  # noqa: F401
 from .agent import Agent
 
 agent = Agent()
 blocks_begun = 0
 # The collectors that this process has gone to, the present one last.
-sockets = [os.environ["GPULEAK_SOCKET"]] if "GPULEAK_SOCKET" in os.environ else []
+sockets = [VARIABLES_AT_START["GPULEAK_SOCKET"]] if "GPULEAK_SOCKET" in VARIABLES_AT_START else []
 
 
 def uses_cuda() -> bool:
@@ -65,5 +65,7 @@ def paths_to(address: int) -> bytes:
     if obstacle := holders.obstacle():
         raise RuntimeError(obstacle)
     out = ctypes.create_string_buffer(1 << 20)
-    length = agent.paths_to(holders.kit(sys.modules["torch"], marks.do_nothing), address, out, len(out))
+    kit = holders.kit(sys.modules["torch"])
+    holders.wait_for_other_threads(agent, kit)
+    length = agent.paths_to(kit, address, out, len(out))
     return out.raw[:length]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 
 def came_from_signal_handler(error: BaseException) -> bool:
-    import signal
+    # gevent replaces functions of `signal`.
+    import _signal  # type: ignore[import-not-found]
 
-    handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
+    handlers = [getattr(_signal.getsignal(number), "__code__", None) for number in _signal.valid_signals()]
     entry = error.__traceback__
     while entry := entry and entry.tb_next:
         frame = entry.tb_frame

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
 import os
-import threading
 from collections import defaultdict
 from types import ModuleType
 from typing import Any, Callable
@@ -12,16 +12,46 @@ from . import allocator, daemons, holders, identity
 from .agent import Agent
 from .budget import Budget
 from .interrupts import came_from_signal_handler
+from .pickling import saved_as
+from .steps import StepCounter
 from .wrapping import Finish, never_compile
 
 # However slow they are, this many snapshots of each kind are taken.
 FIRST_SNAPSHOTS = 4
 # After these marks the job does something new, so holder scans come close together again.
 PHASES = ("fabric", "resume", "load")
+# A snapshot of more blocks would stop the job for too long. A failed allocation and the exit get one all the same.
+MOST_SNAPSHOT_BLOCKS = 10_000
+UNKNOWN_PYTHON = "holders are unknown: gpuleak cannot read the objects of this Python"
 
 
 def do_nothing(*_: object) -> None:
     pass
+
+
+class SafeHook:
+    """A function of gpuleak's, made unable to raise its own errors into the job or to be compiled as part of it."""
+
+    def __init__(self, marker: Marker, function: Callable[..., Any], bound: tuple[object, ...]) -> None:
+        self.marker = marker
+        self.function = function
+        self.bound = bound
+
+    def __call__(self, *args: object) -> Any:
+        try:
+            return self.function(*self.bound, *args)
+        except Exception as error:
+            if came_from_signal_handler(error):
+                raise
+            self.marker.report_failure(self.function.__name__, error)
+            return None
+
+    # Where `torch.compile` meets a call inside a graph, it traces this instead.
+    vars(__call__)["_torchdynamo_inline"] = do_nothing
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # It takes the three arguments of an optimizer's hook.
+        return saved_as(slice)
 
 
 class Marker:
@@ -32,36 +62,24 @@ class Marker:
             lambda: Budget(share=0.005, allowance_s=0.25, at_least=FIRST_SNAPSHOTS)
         )
         self.failures: set[str] = set()
-        self.thread = threading.local()
+        self.restoring_threads: set[int] = set()
+        self.kit: dict[str, object] | None = None
         self.made_fabric = False
         self.observes_failures = False
         # Between two blocks of `gpuleak.track()`.
         self.paused = False
+        never_compile(SafeHook.__call__)
         self.reset()
         os.register_at_fork(after_in_child=self.reset)
 
     def reset(self) -> None:
         self.backend: str | None = None
         self.described: object = None
-        self.steps = 0
+        self.steps = StepCounter()
         self.ended = False
 
     def safely(self, function: Callable[..., Any], *bound: object) -> Callable[..., Any]:
-        """`function`, made unable to raise its own errors into the job or to be compiled as part of it."""
-
-        def safe(*args: object) -> object:
-            try:
-                return function(*bound, *args)
-            except Exception as error:
-                if came_from_signal_handler(error):
-                    raise
-                self.report_failure(function.__name__, error)
-                return None
-
-        never_compile(safe)
-        # Where `torch.compile` meets a call of it inside a graph, it traces this instead.
-        vars(safe)["_torchdynamo_inline"] = do_nothing
-        return safe
+        return SafeHook(self, function, bound)
 
     def report_failure(self, name: str, error: Exception) -> None:
         if name not in self.failures:
@@ -77,11 +95,21 @@ class Marker:
             self.observes_failures = True
             self.torch._C._cuda_attach_out_of_memory_observer(self.safely(self.on_out_of_memory))
         if self.backend in ("native", "cudaMallocAsync"):
-            kit = holders.kit(self.torch, self.safely(self.send_segments, None))
-            obstacle = holders.ENABLED and holders.obstacle()
-            self.agent.start_looking(kit, holders.ENABLED and not obstacle)
-            if obstacle:
-                self.agent.state("notice", f"holders are unknown: {obstacle}")
+            self.agent.start_looking(self.safely(self.send_segments, None))
+            if holders.ENABLED:
+                self.start_scans()
+
+    def start_scans(self) -> None:
+        if obstacle := holders.obstacle():
+            self.agent.state("notice", f"holders are unknown: {obstacle}")
+        elif self.agent.start_scans(kit := holders.kit(self.torch)):
+            self.kit = kit
+        else:
+            self.agent.state("notice", UNKNOWN_PYTHON)
+
+    def wait_before_scan(self) -> None:
+        if self.kit:
+            holders.wait_for_other_threads(self.agent, self.kit)
 
     def describe(self) -> None:
         packages, rank = described = identity.packages(), identity.rank(self.torch)
@@ -97,13 +125,14 @@ class Marker:
     def on_out_of_memory(self, *_: int) -> None:
         """The agent has made the mark. This runs before the exception frees anything."""
         self.send_segments("oom")
-        self.agent.scan_now()
+        self.wait_before_scan()
+        self.agent.scan_now(False)
         self.agent.begin_phase()
 
     def mark(self, kind: str, name: str | None = None) -> None:
         if self.paused:
             return
-        if self.backend and (kind != "step" or self.steps & (self.steps - 1) == 0):
+        if self.backend and (kind != "step" or self.steps.count & (self.steps.count - 1) == 0):
             self.describe()
         if kind != "step":
             self.send_segments(kind)
@@ -123,12 +152,13 @@ class Marker:
 
     def restoring(self, restored: bool = True) -> Finish | None:
         """Starts a restore. One `resume` mark follows the outermost, however many it is made of."""
-        if getattr(self.thread, "restoring", False):
+        thread = _thread.get_native_id()
+        if thread in self.restoring_threads:
             return None
-        self.thread.restoring = True
+        self.restoring_threads.add(thread)
 
         def finish(succeeded: bool) -> None:
-            self.thread.restoring = False
+            self.restoring_threads.discard(thread)
             if succeeded and restored:
                 self.mark("resume")
 
@@ -145,6 +175,8 @@ class Marker:
         return [(device, allocator.counters(self.torch, device)) for device in devices if used >> device & 1]
 
     def send_segments(self, kind: str | None) -> None:
+        if kind not in ("oom", "exit") and self.agent.live_blocks() > MOST_SNAPSHOT_BLOCKS:
+            return
         if self.backend == "native" and not self.paused and self.snapshots[kind].has_room():
             with self.snapshots[kind].spending():
                 since = self.agent.offset()
@@ -165,5 +197,9 @@ class Marker:
             self.ended = True
             if self.made_fabric:
                 self.mark("fabric")
-            (self.agent.scan_all if scans_all else self.agent.scan_now)()
+            self.wait_before_scan()
+            if scans_all:
+                self.agent.scan_all()
+            else:
+                self.agent.scan_now(True)
             self.mark("exit")

@@ -41,14 +41,14 @@ def mark_exit_of_worker(marker: Marker) -> None:
     util.Finalize(None, marker.safely(marker.mark_exit), exitpriority=-sys.maxsize)
 
 
-def after_step(marker: Marker, *_: object) -> None:
+def after_step(marker: Marker, optimizer: object, *_: object) -> None:
     # An optimizer that wraps or extends another makes one step, not two.
     step = sys._getframe(2)
     frame: FrameType | None = step.f_back
     while frame and frame.f_code is not step.f_code:
         frame = frame.f_back
-    if frame is None:
-        steps = marker.steps = marker.steps + 1
+    if frame is None and marker.steps.begins_iteration(optimizer, marker.agent.backward_calls()):
+        steps = marker.steps.count
         # At powers of two, the counters are read in any case.
         if not (steps & (steps - 1) and marker.backend == "native" and marker.agent.mark_quiet_step()):
             marker.mark("step")
@@ -60,7 +60,7 @@ def before_load(marker: Marker, _: object) -> Finish:
 
 def before_optimizer_load(marker: Marker, _: object) -> Finish | None:
     # Accelerate moves a new optimizer to the device by loading its own state back into it.
-    caller = sys._getframe(3)
+    caller = sys._getframe(4)
     moved = caller.f_code.co_name == "__init__" and caller.f_globals.get("__name__") == "accelerate.optimizer"
     return marker.restoring(restored=not moved)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import inspect
 import sys
 from types import CodeType, FunctionType, TracebackType
 from typing import Any, Callable
+
+from .pickling import saved_as
 
 # `warnings` and `logging` skip frames with these two words in their file name, so a `stacklevel`
 # still points where it did. The collector leaves out frames that start with "<gpuleak".
@@ -19,7 +22,7 @@ Start = Callable[[Any], "Finish | None"]
 # It has the original's parameters and no other variable, because jobs read both from `__code__`.
 WRAPPER = """
 def wrapper({parameters}):
-    with _gpuleak_call(_gpuleak_start({first})):
+    with _gpuleak_start({first}):
         try:
             return _gpuleak_original({arguments})
         except BaseException:
@@ -43,6 +46,30 @@ class Call:
             self.finish(failure is None)
 
 
+class Starter:
+    def __init__(self, start: Start) -> None:
+        self.start = start
+
+    def __call__(self, first: object) -> Call:
+        return Call(self.start(first))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return saved_as(contextlib.nullcontext)
+
+
+class CallerHider:
+    def __call__(self) -> None:
+        """Takes the frame that is handling an exception out of its traceback."""
+        error = sys.exc_info()[1]
+        if error is not None and error.__traceback__:
+            error.__traceback__ = error.__traceback__.tb_next
+            if sys.version_info < (3, 11):
+                set_handled(type(error), error, error.__traceback__)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return saved_as(object)
+
+
 def wrap(owner: object, name: str, start: Start) -> None:
     """Calls `start` with the first argument before each call of `owner.name`.
 
@@ -52,10 +79,9 @@ def wrap(owner: object, name: str, start: Start) -> None:
     model = original if isinstance(original, FunctionType) else takes_anything
     namespace: dict[str, Any] = {
         "__name__": __name__,
-        "_gpuleak_call": Call,
-        "_gpuleak_start": start,
+        "_gpuleak_start": Starter(start),
         "_gpuleak_original": original,
-        "_gpuleak_hide_caller": hide_caller,
+        "_gpuleak_hide_caller": CallerHider(),
     }
     code = model.__code__
     exec(compile(wrapper_source(code), HIDDEN_FILE, "exec", dont_inherit=True), namespace)
@@ -63,7 +89,7 @@ def wrap(owner: object, name: str, start: Start) -> None:
     wrapper.__code__ = wrapper.__code__.replace(co_varnames=code.co_varnames, co_nlocals=code.co_nlocals)
     wrapper.__defaults__, wrapper.__kwdefaults__ = model.__defaults__, model.__kwdefaults__
     never_compile(wrapper, callees=False)
-    for helper in (Call.__init__, Call.__enter__, Call.__exit__, hide_caller):
+    for helper in (Starter.__call__, Call.__init__, Call.__enter__, Call.__exit__, CallerHider.__call__):
         never_compile(helper)
     setattr(owner, name, functools.update_wrapper(wrapper, original))
 
@@ -88,15 +114,6 @@ def wrapper_source(code: CodeType) -> str:
         arguments=", ".join([*positional, *starred, *(f"{key}={key}" for key in keywords), *double_starred]),
         names=", ".join([*positional, *rest, *keywords, *options]),
     )
-
-
-def hide_caller() -> None:
-    """Takes the frame that is handling an exception out of its traceback."""
-    error = sys.exc_info()[1]
-    if error is not None and error.__traceback__:
-        error.__traceback__ = error.__traceback__.tb_next
-        if sys.version_info < (3, 11):
-            set_handled(type(error), error, error.__traceback__)
 
 
 def set_handled(kind: type, error: BaseException, traceback: TracebackType | None) -> None:
