@@ -6,6 +6,7 @@ mod kernel;
 mod machine;
 mod outbox;
 mod process;
+mod procfs;
 mod python;
 mod space;
 mod stacks;
@@ -15,6 +16,7 @@ mod tracer;
 pub use machine::{check_privilege, kernel_release};
 pub use outbox::Batch;
 pub use process::Scope;
+pub use procfs::{descendants, stat_fields};
 pub use tracer::{News, Tracer};
 
 mod shared {

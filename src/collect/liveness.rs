@@ -1,7 +1,5 @@
 //! Whether a process is still there. The agent keeps no file open by which its end could be seen.
 
-use std::fs;
-
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
@@ -27,9 +25,8 @@ impl Liveness {
 }
 
 fn start_time_if_running(pid: u32) -> Option<String> {
-    let stat = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
-    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let (state, threads, start_time) = (*fields.first()?, *fields.get(17)?, *fields.get(19)?);
+    let fields = gpuleak_bpf::stat_fields(pid)?;
+    let (state, threads, start_time) = (fields.first()?, fields.get(17)?, fields.get(19)?);
     // The first thread is a zombie as soon as it ends, although others may go on.
     (state != "Z" || threads != "1").then(|| start_time.into())
 }

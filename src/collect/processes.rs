@@ -14,3 +14,9 @@ pub fn status_number(pid: u32, name: &str) -> Option<u32> {
 pub fn has_other_user(pid: u32) -> bool {
     status_number(pid, "Uid") != Some(nix::unistd::geteuid().as_raw())
 }
+
+pub fn is_fork_without_exec(pid: u32) -> bool {
+    const PF_FORKNOEXEC: u32 = 0x40;
+    let flags = gpuleak_bpf::stat_fields(pid).and_then(|fields| fields.get(6)?.parse::<u32>().ok());
+    flags.is_some_and(|flags| flags & PF_FORKNOEXEC != 0)
+}
