@@ -24,6 +24,8 @@ const WORK_OF_NATIVE_LINKS: usize = 16;
 /// The rest of a larger container comes late, or in a quick scan never, so that a dataset does not take all the time.
 const FIRST_CHILDREN: usize = 8192;
 const BATCH: usize = 256;
+/// Finding and naming a tensor's path takes about this long, once the exploring is over.
+const TIME_PER_LEAF: Duration = Duration::from_micros(4);
 /// The rest of the time is kept for what no variable leads to.
 const SHARE_FOR_VARIABLES: f64 = 0.7;
 
@@ -35,6 +37,8 @@ pub struct Explorer<'a, 'b> {
     arena: &'a Arena,
     access: Access,
     full: bool,
+    /// They are most of a library's objects, and seldom lead to a tensor.
+    puts_off_functions: bool,
     ids: Index,
     deadline: Duration,
     work: usize,
@@ -63,6 +67,7 @@ impl<'a, 'b> Explorer<'a, 'b> {
             arena,
             access,
             full,
+            puts_off_functions: false,
             ids: Index::default(),
             deadline: Duration::ZERO,
             work: 0,
@@ -82,7 +87,7 @@ impl<'a, 'b> Explorer<'a, 'b> {
         let mut is_whole = self.explore_from_variables();
         if lists_objects {
             self.deadline = deadline;
-            is_whole = self.explore_heap(heap) && self.finish_containers();
+            is_whole = self.explore_heap(heap);
         }
         self.graph.cut_short |= !is_whole || !self.unfinished.is_empty() || self.full && !lists_objects;
         self.graph
@@ -92,25 +97,27 @@ impl<'a, 'b> Explorer<'a, 'b> {
     fn explore_from_variables(&mut self) -> bool {
         let starts = &self.roots.starts;
         self.graph.starts = starts.iter().map(|start| self.refer_to(start.value, start.counted)).collect();
-        for of_libraries in [false, true] {
-            for (index, start) in starts.iter().enumerate() {
-                if let Some(node) =
-                    self.graph.starts[index].filter(|_| start.is_library_global() == of_libraries)
-                {
-                    self.enqueue(node);
-                }
-            }
-            if !self.expand_queued() {
-                return false;
+        self.explore_from_starts(false)
+            && self.explore_from_starts(true)
+            && (!self.full || self.finish_containers())
+    }
+
+    fn explore_from_starts(&mut self, of_libraries: bool) -> bool {
+        self.puts_off_functions = of_libraries && self.full;
+        for (index, start) in self.roots.starts.iter().enumerate() {
+            if let Some(node) = self.graph.starts[index].filter(|_| start.is_library_global() == of_libraries)
+            {
+                self.enqueue_unless_put_off(node);
             }
         }
-        !self.full || self.finish_containers()
+        let is_whole = self.expand_queued();
+        self.puts_off_functions = false;
+        is_whole
     }
 
     /// Dead cycles are found only here. They are among the newest objects, however large the heap is.
     fn explore_heap(&mut self, heap: Heap<'a>) -> bool {
-        let left_over = std::mem::take(&mut self.queue);
-        for &node in &left_over {
+        for node in self.queue.drain(..) {
             self.graph.nodes[node as usize].progress = Progress::Found;
         }
         for object in heap.objects() {
@@ -121,17 +128,32 @@ impl<'a, 'b> Explorer<'a, 'b> {
                 return false;
             }
         }
-        for node in left_over {
-            self.enqueue(node);
+        self.expand_the_rest()
+    }
+
+    /// What was put off, and is in none of the collector's lists, as after `gc.freeze()`.
+    fn expand_the_rest(&mut self) -> bool {
+        let mut next = 0;
+        loop {
+            if !self.finish_containers() {
+                return false;
+            }
+            if next == self.graph.nodes.len() {
+                return true;
+            }
+            self.enqueue(next as NodeId);
+            next += 1;
+            if !self.expand_queued() {
+                return false;
+            }
         }
-        self.expand_queued()
     }
 
     #[inline]
     fn has_room(&mut self, work: usize) -> bool {
         self.work += work;
         if self.work >= WORK_PER_CLOCK_READING {
-            if thread_time() >= self.deadline {
+            if thread_time() + TIME_PER_LEAF * self.graph.leaves.len() as u32 >= self.deadline {
                 return false;
             }
             self.work = 0;
@@ -153,10 +175,11 @@ impl<'a, 'b> Explorer<'a, 'b> {
         // A destructor need not take its object off the collector's list before it lets go of the GIL.
         let is_being_freed = object.reference_count() == 0;
         let kind = self.kinds.of(object);
+        let is_library_class = self.is_library_class(object);
         if is_being_freed
             || kind == Kind::Module
             || self.roots.closed.contains(&object.address())
-            || self.is_out_of_scope(object)
+            || is_library_class && !self.full
         {
             self.ids.insert(object.address(), None);
             return None;
@@ -167,6 +190,7 @@ impl<'a, 'b> Explorer<'a, 'b> {
             kind,
             known_references: 0,
             is_linked_natively: false,
+            is_library_class,
             progress: Progress::Found,
             edges: 0..0,
         });
@@ -174,9 +198,9 @@ impl<'a, 'b> Explorer<'a, 'b> {
         Some(id)
     }
 
-    /// A quick scan leaves out libraries' classes, which lead to most of the process.
-    fn is_out_of_scope(&self, object: Object<'a>) -> bool {
-        !self.full && object.is_class() && {
+    /// They lead to most of the process. A quick scan leaves them out, and a full one puts them off.
+    fn is_library_class(&self, object: Object<'a>) -> bool {
+        object.is_class() && {
             let module = object.class_dict().and_then(|dict| dict.entry(c"__module__")?.text());
             module.is_none_or(|module| !self.roots.user_modules.contains(module))
         }
@@ -188,6 +212,14 @@ impl<'a, 'b> Explorer<'a, 'b> {
         if *progress == Progress::Found {
             *progress = Progress::Queued;
             self.queue.push_back(id);
+        }
+    }
+
+    #[inline]
+    fn enqueue_unless_put_off(&mut self, id: NodeId) {
+        let node = &self.graph.nodes[id as usize];
+        if !(node.is_library_class || self.puts_off_functions && node.kind == Kind::Function) {
+            self.enqueue(id);
         }
     }
 
@@ -276,7 +308,7 @@ impl<'a, 'b> Explorer<'a, 'b> {
         }
         for child in children.drain(..).take(kept) {
             if let Some(to) = self.refer_to(child, true) {
-                self.enqueue(to);
+                self.enqueue_unless_put_off(to);
                 self.graph.edges.push(Edge { to, link: None });
             }
         }

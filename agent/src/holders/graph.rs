@@ -21,6 +21,7 @@ pub struct Node<'a> {
     /// How many of its references the scan has found or made.
     pub known_references: u32,
     pub is_linked_natively: bool,
+    pub is_library_class: bool,
     pub progress: Progress,
     pub edges: Range<u32>,
 }

@@ -22,6 +22,7 @@ pub enum Kind {
     Metric,
     CudaGraph,
     Module,
+    Function,
     Traceback,
     Frame,
     ThreadLocal,
@@ -41,7 +42,7 @@ impl Kind {
 }
 
 /// By their names in the kit, which `python/bootstrap/_gpuleak/holders.py` fills. The first match counts.
-const BASES: [(&CStr, Kind); 11] = [
+const BASES: [(&CStr, Kind); 12] = [
     (c"Parameter", Kind::Parameter),
     (c"TensorBase", Kind::Tensor),
     (c"StorageBase", Kind::Storage),
@@ -50,6 +51,7 @@ const BASES: [(&CStr, Kind); 11] = [
     (c"Optimizer", Kind::Optimizer),
     (c"CUDAGraph", Kind::CudaGraph),
     (c"Module", Kind::Module),
+    (c"Function", Kind::Function),
     (c"Traceback", Kind::Traceback),
     (c"Frame", Kind::Frame),
     (c"Deque", Kind::Deque),

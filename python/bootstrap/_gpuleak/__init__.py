@@ -6,6 +6,7 @@ import atexit
 import os
 import sys
 
+from . import exit_entries
 from .imports import ImportWatcher
 from .interrupts import came_from_signal_handler
 
@@ -67,8 +68,11 @@ class Bootstrap:
                 raise
 
     def on_exit(self) -> None:
-        if self.marker:
-            self.marker.end()
+        try:
+            if self.marker:
+                self.marker.end()
+        finally:
+            exit_entries.entries.clear()
 
 
 bootstrap: Bootstrap | None = None
@@ -82,6 +86,7 @@ def install() -> Bootstrap:
         sys.meta_path.insert(0, bootstrap.watcher)
         # The first to be registered runs last, just before the interpreter frees everything.
         atexit.register(bootstrap.on_exit)
+        exit_entries.watch()
     return bootstrap
 
 

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import atexit
 import collections
-import functools
 import gc
 import opcode
 import os
 import re
 import sys
 import types
-from typing import Any, Callable
 
-from . import VARIABLES_AT_START
+from . import VARIABLES_AT_START, exit_entries
 from .agent import Agent
 from .sleeping import sleep_a_millisecond
 
@@ -21,9 +18,6 @@ ENABLED = "GPULEAK_NO_HOLDERS" not in VARIABLES_AT_START
 # In a later one, a scan reads nothing at an offset and asks autograd's nodes nothing.
 NEWEST_KNOWN_TORCH = (2, 16)
 MOST_WAITS = 50
-
-# The function and the arguments of each `atexit` entry, which the interpreter shows to nobody.
-exit_entries: list[tuple[object, ...]] = []
 
 
 def obstacle() -> str | None:
@@ -60,6 +54,7 @@ def kit(torch: types.ModuleType) -> dict[str, object]:
         "Optimizer": torch.optim.Optimizer,
         "CUDAGraph": getattr(core, "_CUDAGraph", None),
         "Module": types.ModuleType,
+        "Function": types.FunctionType,
         "Traceback": types.TracebackType,
         "Frame": types.FrameType,
         "Deque": collections.deque,
@@ -74,30 +69,7 @@ def kit(torch: types.ModuleType) -> dict[str, object]:
         "absolute_jumps": opcode.hasjabs,
         "sys": vars(sys),
         "gc": vars(gc),
-        "atexit": exit_entries,
+        "atexit": exit_entries.entries,
         "is_known_release": is_known_release(torch),
     }
     return {name: value for name, value in found.items() if value is not None}
-
-
-def watch_atexit() -> None:
-    real_register: Callable[..., object] = atexit.register
-    real_unregister, real_clear = atexit.unregister, atexit._clear
-
-    @functools.wraps(real_register)
-    def register(function: Callable[..., Any], /, *args: object, **kwargs: object) -> object:
-        result = real_register(function, *args, **kwargs)
-        exit_entries.append((function, *args, *kwargs.values()))
-        return result
-
-    @functools.wraps(real_unregister)
-    def unregister(function: Callable[..., Any], /) -> None:
-        real_unregister(function)
-        exit_entries[:] = [entry for entry in exit_entries if entry[0] != function]
-
-    @functools.wraps(real_clear)
-    def clear() -> None:
-        real_clear()
-        exit_entries.clear()
-
-    vars(atexit).update(register=register, unregister=unregister, _clear=clear)

@@ -135,6 +135,7 @@ class Marker:
         if self.backend and (kind != "step" or self.steps.count & (self.steps.count - 1) == 0):
             self.describe()
         if kind != "step":
+            self.steps.end_iteration()
             self.send_segments(kind)
         self.agent.poll_pools()
         since = self.agent.offset()
@@ -188,7 +189,6 @@ class Marker:
             self.safely(self.mark_exit)()
         finally:
             self.agent.python_ending()
-            holders.exit_entries.clear()
         if self.backend:
             self.safely(daemons.wait_until_asleep)()
 

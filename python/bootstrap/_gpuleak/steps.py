@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 from typing import Any
 
 
@@ -10,19 +11,24 @@ class StepCounter:
 
     def __init__(self) -> None:
         self.count = 0
-        self.backward_calls = 0
+        # The thread of the last step, and the number of `backward()` calls before it.
+        self.iteration: tuple[int, int] | None = None
         self.stepped_groups: set[int] = set()
 
     def begins_iteration(self, optimizer: Any, backward_calls: int) -> bool:
-        """It does unless it steps other parameters, with no backward since the last."""
+        """It does unless the same thread steps other parameters, with no backward since its last step."""
+        iteration = (_thread.get_native_id(), backward_calls)
         group = first_parameter_id(optimizer)
-        if self.count and backward_calls == self.backward_calls and group not in self.stepped_groups:
+        if iteration == self.iteration and group not in self.stepped_groups:
             self.stepped_groups.add(group)
             return False
         self.count += 1
-        self.backward_calls = backward_calls
+        self.iteration = iteration
         self.stepped_groups = {group}
         return True
+
+    def end_iteration(self) -> None:
+        self.iteration = None
 
 
 def first_parameter_id(optimizer: Any) -> int:

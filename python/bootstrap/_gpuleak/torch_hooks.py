@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from types import FrameType, ModuleType
 
-from . import holders
 from .marks import Marker
 from .wrapping import Finish, wrap
 
@@ -16,8 +15,6 @@ def hook(marker: Marker, torch: ModuleType) -> None:
     torch.cuda._lazy_call(marker.safely(marker.on_cuda_start))
     if not marker.agent.torch_imported(type(torch.autograd.Variable._execution_engine)):
         marker.agent.state("notice", "allocations made in backward have no stack on this version of PyTorch")
-
-    holders.watch_atexit()
 
     optimizers = sys.modules["torch.optim.optimizer"]
     optimizers.register_optimizer_step_post_hook(marker.safely(after_step, marker))
