@@ -75,7 +75,12 @@ impl Journal {
             Ok((path.clone(), Writer::new(file).inspect_err(|_| _ = std::fs::remove_file(&path))?))
         }) {
             Ok((path, writer)) => (self.path, self.sink) = (Some(path), Sink::Open(writer)),
-            Err(error) => self.failure = Some(format!("{error:#}")),
+            Err(error) => {
+                let pid = self.process.identity.pid;
+                let reason = format!("its trace could not be made: {}", error.root_cause());
+                self.folder.note_untraced(pid, &reason);
+                self.failure = Some(format!("process {pid} is not traced: {reason}"));
+            }
         }
         self.write(|writer| notes.iter().try_for_each(|note| writer.note(note)));
     }
@@ -85,10 +90,17 @@ impl Journal {
         if let Sink::Open(writer) = &mut self.sink
             && let Err(error) = write(writer)
         {
-            self.sink = Sink::Failed;
-            self.failure =
-                Some(format!("the trace of process {} stops here: {error}", self.process.identity.pid));
+            self.stop_writing(&error);
         }
+    }
+
+    #[cold]
+    fn stop_writing(&mut self, error: &io::Error) {
+        let pid = self.process.identity.pid;
+        self.sink = Sink::Failed;
+        // The file may end before it names its process.
+        self.folder.note_partly_traced(pid, &format!("its trace could not be written to the end: {error}"));
+        self.failure = Some(format!("the trace of process {pid} stops here: {error}"));
     }
 
     pub fn note(&mut self, note: Note) {

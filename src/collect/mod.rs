@@ -202,6 +202,7 @@ impl Work {
                 }
             }
             Update::News(News::Failed(pid, reason)) => {
+                self.folder.note_partly_traced(pid, &reason);
                 self.bulletins.say_once(format!("process {pid} is not fully traced: {reason}"))
             }
             Update::News(News::UpTo(time_ns)) => self.probed_ns = time_ns,
@@ -236,7 +237,10 @@ impl Work {
             self.retire(|source| (source.pid == pid).then_some(Ending::Gone));
             match ring {
                 Ok(ring) => self.add_source(pid, Some(ring)),
-                Err(error) => self.bulletins.say(format!("process {pid} is not traced: {error}")),
+                Err(error) => {
+                    self.folder.note_untraced(pid, &error.to_string());
+                    self.bulletins.say(format!("process {pid} is not traced: {error}"));
+                }
             }
         }
     }

@@ -11,10 +11,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::nodes::{self, JobName, Seat};
+use super::untraced::{self, Missing, UntracedList};
 use crate::trace;
+use crate::view::say;
 
 /// Holds the run's id and the job's name. Making it is what claims the folder.
-const CLAIM: &str = "gpuleak-run-id";
+pub const CLAIM: &str = "gpuleak-run-id";
 /// One byte for each mark that someone who watches has asked for.
 const MARK_REQUESTS: &str = ".mark-requests";
 pub const OUTPUT: &str = "output.log";
@@ -24,6 +26,7 @@ pub struct RunFolder {
     path: PathBuf,
     made_here: bool,
     pub seat: Arc<Seat>,
+    untraced: Arc<UntracedList>,
     pub run: String,
     /// For each trace.
     pub max_size: u64,
@@ -69,23 +72,46 @@ impl RunFolder {
                 (run, seated.inspect_err(|_| unclaim(&path, made_here)).with_context(unwritable)?)
             }
         };
-        Ok(Self { path, made_here, seat: seat.into(), run, max_size })
+        let untraced = UntracedList::reserve(&path, &seat.name())
+            .inspect_err(|_| withdraw(&seat, &path, made_here))
+            .with_context(unwritable)?;
+        Ok(Self { path, made_here, seat: seat.into(), untraced: untraced.into(), run, max_size })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Leaves things as they were found, for a run that has nothing to keep.
-    pub fn give_up(&self) {
-        self.seat.remove();
-        if !nodes::is_in_use(&self.path) && trace::files_in(&self.path).is_ok_and(|files| files.is_empty()) {
-            unclaim(&self.path, self.made_here);
+    /// Makes every report of this folder incomplete, with a note. It prints nothing, and needs no free disk.
+    pub fn note_untraced(&self, pid: u32, reason: &str) {
+        self.untraced.add(pid, Missing::All, reason);
+    }
+
+    /// The same for a process whose trace lacks something.
+    pub fn note_partly_traced(&self, pid: u32, reason: &str) {
+        self.untraced.add(pid, Missing::Part, reason);
+    }
+
+    /// What this node has noted.
+    pub fn untraced_notices(&self) -> Vec<String> {
+        self.untraced.notices()
+    }
+
+    fn close_untraced_list(&self) {
+        if let Err(error) = self.untraced.close() {
+            say(format!("later reports of this folder may not name every untraced process: {error}"));
         }
+    }
+
+    /// Leaves things as they were found, unless the run has something to keep.
+    pub fn give_up(&self) {
+        self.close_untraced_list();
+        withdraw(&self.seat, &self.path, self.made_here);
     }
 
     /// This node's traces are whole. It says whether those of all others are too.
     pub fn leave(&self) -> bool {
+        self.close_untraced_list();
         let is_last = self.seat.leave();
         if is_last {
             let _ = fs::remove_file(self.path.join(MARK_REQUESTS));
@@ -103,6 +129,20 @@ impl RunFolder {
 
     pub fn write(&self, stem: &str, extension: &str, content: &[u8]) -> Result<PathBuf> {
         write_in(&self.path, stem, extension, content)
+    }
+}
+
+/// Whether any node has left a trace there, or a list of untraced processes.
+pub fn has_results(path: &Path) -> bool {
+    let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
+    entries.any(|entry| untraced::is_list(&entry.file_name().to_string_lossy()))
+        || trace::files_in(path).is_ok_and(|files| !files.is_empty())
+}
+
+fn withdraw(seat: &Seat, path: &Path, made_here: bool) {
+    seat.remove();
+    if !nodes::is_in_use(path) && !has_results(path) {
+        unclaim(path, made_here);
     }
 }
 

@@ -7,6 +7,7 @@ pub mod payload;
 pub mod results;
 pub mod signals;
 pub mod terminal;
+pub mod untraced;
 mod witness;
 
 use std::io::ErrorKind;
