@@ -11,7 +11,7 @@ mod mailbox;
 mod native_places;
 mod places;
 mod probes;
-mod processes;
+pub mod processes;
 mod recorder;
 mod source;
 mod thinner;
@@ -52,6 +52,8 @@ const GRACE: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Outcome {
     pub traces: Vec<PathBuf>,
+    /// Those that handed over a ring, whether or not they used the GPU.
+    pub reached: Vec<u32>,
     pub started_cuda: bool,
     pub used_gpu: bool,
     /// The process and index of each `oom` mark that has its flamegraph.
@@ -233,6 +235,7 @@ impl Work {
 
     fn admit(&mut self) {
         while let Some((pid, ring)) = self.inputs.mailbox.as_ref().and_then(Mailbox::receive) {
+            self.outcome.reached.push(pid);
             // A second ring from one id means that the process has run `exec`.
             self.retire(|source| (source.pid == pid).then_some(Ending::Gone));
             match ring {

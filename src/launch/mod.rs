@@ -7,6 +7,7 @@ pub mod payload;
 pub mod results;
 pub mod signals;
 pub mod terminal;
+mod unreached;
 pub mod untraced;
 mod witness;
 
@@ -70,6 +71,7 @@ pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
         folder.clone(),
     );
     let pid = job.pid();
+    let search = unreached::Search::start(pid);
     let see_out = |is_told_to_end: &AtomicBool| {
         job.wait(witness, is_told_to_end).map(|ending| (ending, collector.finish(ending)))
     };
@@ -79,6 +81,9 @@ pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
     }?;
     drop(payload);
     inherited.allow_interruption();
+    if let Ok(outcome) = &outcome {
+        search.report(outcome, &folder);
+    }
     let worst = outcome.and_then(|outcome| results::deliver(&folder, outcome)).unwrap_or_else(|error| {
         say(format!("{error:#}"));
         Severity::Info
