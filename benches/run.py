@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from in_the_job import attached_cost, hook_cost, host_memory, scan_share, start_up, step_cost
 from reading import file_and_reader, scaling, views
+from scan_harm import forked_children, longest_stall
 
 BENCHES: dict[str, Callable[[], None]] = {
     "hook": lambda: hook_cost("recorder", 'stacks="python"'),
@@ -13,6 +14,8 @@ BENCHES: dict[str, Callable[[], None]] = {
     "attach": lambda: attached_cost() if os.geteuid() == 0 else print("Attaching is skipped: it needs root"),
     "step": step_cost,
     "scans": scan_share,
+    "stall": longest_stall,
+    "forks": forked_children,
     "memory": host_memory,
     "start": start_up,
     "file": file_and_reader,
