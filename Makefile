@@ -35,8 +35,8 @@ test: lint fixtures
 
 test-full: fixtures wheel
 	PROPTEST_CASES=5000 cargo test --release --locked --workspace
-	@scripts/install-pythons
 	@scripts/install-versions
+	@scripts/install-pythons
 	GPULEAK_TEST_FULL=1 $(PYTHON) -m pytest -m "full or every_python"
 
 bench: fixtures

@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import ROOT, run
+from harness import GPULEAK, ROOT, run
 
 VERSIONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
 
@@ -25,6 +25,14 @@ def probe(tmp_path_factory):
 @pytest.fixture
 def hardened_probe(tmp_path):
     return build_probe(tmp_path, "-fno-plt", "-Wl,-z,relro,-z,now")
+
+
+@pytest.fixture
+def with_package(tmp_path):
+    """Outside a site-packages folder, the package would count as the user's own code."""
+    site = tmp_path / "site-packages"
+    shutil.copytree(ROOT / "python/gpuleak", site / "gpuleak")
+    return {"PYTHONPATH": str(site), "GPULEAK_BINARY": GPULEAK}
 
 
 def find_pythons(version):

@@ -58,6 +58,44 @@ def test_threads_and_two_devices_lose_nothing(tmp_path):
     assert len(traced.marks("step")) == 400
 
 
+STEPS_OF_ONE_ITERATION = {
+    "an optimizer for each layer": "for optimizer in optimizers: optimizer.step()",
+    # As DeepSpeed's ZeRO does.
+    "a step for each group": "for group in groups: whole.param_groups = [group]; whole.step()",
+}
+
+
+@pytest.mark.parametrize("backward", ["logits.sum().backward()", "pass"])
+@pytest.mark.parametrize("steps", STEPS_OF_ONE_ITERATION.values(), ids=STEPS_OF_ONE_ITERATION)
+def test_steps_on_different_parameters_are_one_iteration(tmp_path, steps, backward):
+    source = f"""
+        import torch
+        model = torch.nn.Sequential(*[torch.nn.Linear(64, width) for width in (64, 64, 64, 4096)]).cuda()
+        optimizers = [torch.optim.AdamW(layer.parameters()) for layer in model]
+        whole = torch.optim.AdamW([{{"params": layer.parameters()}} for layer in model])
+        groups = whole.param_groups
+        def iteration():
+            logits = model(torch.ones(4096, 64, device="cuda"))
+            {backward}
+            {steps}
+        for _ in range(20):
+            iteration()
+    """
+    traced = trace_source(tmp_path, source)
+    assert (len(traced.marks("step")), traced.faults) == (20, [])
+
+
+def test_two_networks_that_take_turns_make_a_step_each(tmp_path):
+    source = """
+        import torch
+        weights = [torch.ones(8, device="cuda", requires_grad=True) for _ in range(2)]
+        for weight in weights * 3:
+            weight.sum().backward()
+            torch.optim.SGD([weight]).step()
+    """
+    assert len(trace_source(tmp_path, source).marks("step")) == 6
+
+
 def test_an_optimizer_around_another_makes_one_step_and_one_resume(tmp_path):
     source = """
         import torch

@@ -1,7 +1,7 @@
 """The bootstrap changes nothing that a job can see."""
 
 import pytest
-from harness import JOBS, PYTHON, ROOT, device, run, script, trace, trace_source
+from harness import GPULEAK, JOBS, PYTHON, ROOT, device, run, script, trace, trace_source
 
 
 def test_tracebacks_signatures_pickles_warnings_and_graphs_are_unchanged(tmp_path):
@@ -131,3 +131,21 @@ def test_the_spec_of_a_watched_module_can_be_pickled(tmp_path):
         assert copy == spec and type(copy) is importlib.machinery.ModuleSpec
     """
     trace_source(tmp_path, source)
+
+
+def test_what_gpuleak_hooks_pickles_by_value_and_loads_without_gpuleak(tmp_path):
+    job = JOBS / "harm/pickles.py"
+    outputs = []
+    for tracer in ([], [GPULEAK, "trace", "--"]):
+        for command in ([*tracer, PYTHON, job, "save"], [PYTHON, job, "load"]):
+            result = run(*device(), *command, cwd=tmp_path)
+            assert result.returncode == 0, result.stderr
+        outputs.append(result.stdout)
+    assert outputs[0] == outputs[1] and outputs[0].count("stepped") == 2
+
+
+def test_the_bootstrap_calls_nothing_that_gevent_has_patched(tmp_path):
+    traced = trace(tmp_path, PYTHON, JOBS / "harm/patched.py")
+    traced.assert_sound()
+    assert traced.result.stdout == "end\n"
+    assert [mark["kind"] for mark in traced.process["marks"]] == ["step", "resume", "exit"]

@@ -6,12 +6,11 @@ They always run on gpusim. Every figure is compared with that release's own coun
 import json
 import os
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from harness import EXAMPLES, GPULEAK, JOBS, MIB, ROOT, device, line_of, report_of, run, script, trace
+from harness import EXAMPLES, JOBS, MIB, ROOT, device, line_of, report_of, run, script, trace
 from test_api import assert_scans_survive_destructors
 
 pytestmark = pytest.mark.full
@@ -199,14 +198,6 @@ def test_looking_at_saved_tensors_runs_no_hook_and_keeps_nothing(version):
     traced = version.trace(source)
     assert traced.result.stdout == "0 0\n"
     assert [found for found in traced.report["findings"] if "losses[*].grad_fn" in (found["holder"] or "")]
-
-
-@pytest.fixture
-def with_package(tmp_path):
-    """Outside a site-packages folder, the package would count as the user's own code."""
-    site = tmp_path / "site-packages"
-    shutil.copytree(ROOT / "python/gpuleak", site / "gpuleak")
-    return {"PYTHONPATH": str(site), "GPULEAK_BINARY": GPULEAK}
 
 
 def test_a_scan_reads_nothing_that_is_being_freed(version, with_package):

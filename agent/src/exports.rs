@@ -4,6 +4,7 @@
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use gpuleak_format::wire::{Message, NO_KEY};
 use gpuleak_format::{Fact, Layer};
@@ -92,26 +93,33 @@ unsafe extern "C" fn gpuleak_switch(socket: *const c_char, in_mid_run: bool) -> 
 /// # Safety
 /// As for [`gpuleak_start_scans`], and `out` has room for `room` bytes.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gpuleak_paths_to(kit: usize, address: u64, out: *mut u8, room: usize) -> usize {
+unsafe extern "C" fn gpuleak_paths_to(
+    kit: usize,
+    address: u64,
+    limit_ms: u64,
+    out: *mut u8,
+    room: usize,
+) -> usize {
     guarded(|| {
         python::attach().ok()?;
         // SAFETY: the caller promises all three.
         let (kit, out) = unsafe { (Gil::assume()?.object(kit)?, std::slice::from_raw_parts_mut(out, room)) };
-        let json = serde_json::to_vec(&holders::paths_to(kit, address)?).ok()?;
+        let scan = holders::paths_to(kit, address, Duration::from_millis(limit_ms))?;
+        let json = serde_json::to_vec(&scan).ok()?;
         out.get_mut(..json.len())?.copy_from_slice(&json);
         Some(json.len())
     })
     .unwrap_or(0)
 }
 
-/// The user has asked for a look at everything, whatever it costs.
+/// The user has asked for a look at everything, outside any budget.
 ///
 /// # Safety
 /// This thread holds the GIL.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gpuleak_scan_all() {
+unsafe extern "C" fn gpuleak_scan_all(limit_ms: u64) {
     // SAFETY: the caller promises it.
-    guarded(|| holders::look_everywhere(unsafe { Gil::assume() }?));
+    guarded(|| holders::look_everywhere(unsafe { Gil::assume() }?, Duration::from_millis(limit_ms)));
 }
 
 /// Marks a step, unless the allocator has to be asked for its counters. Only the reserve can change with no

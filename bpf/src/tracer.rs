@@ -1,7 +1,6 @@
 //! Follows processes and their children, and hands over what their probes have seen.
 
 use std::cell::RefCell;
-use std::fs;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 

@@ -43,8 +43,6 @@ static KIT: OnceLock<Lasting> = OnceLock::new();
 /// `None` if holders are off. Only a thread with the GIL locks it.
 static PLAN: Mutex<Option<Plan>> = Mutex::new(None);
 
-/// For a scan that the user waits for.
-const PATIENCE: Duration = Duration::from_secs(30);
 const SCAN_FAILED: &str = "holders are unknown: the scan failed on this Python or PyTorch";
 const UNKNOWN_TORCH: &str = "holders behind autograd graphs and storages are unknown: gpuleak does not know this \
     release of PyTorch; upgrade gpuleak";
@@ -145,15 +143,15 @@ fn quick_or_full_scan(
     Some(Scan { micros, ..better })
 }
 
-pub fn look_everywhere(gil: Gil) -> Option<()> {
+pub fn look_everywhere(gil: Gil, limit: Duration) -> Option<()> {
     let kit = KIT.get()?.get(gil);
     let mut plan = PLAN.try_lock().ok()?;
-    let scan = scan::scan(kit, &mut plan.as_mut()?.modules, Access::now(kit)?, true, PATIENCE, None)?;
+    let scan = scan::scan(kit, &mut plan.as_mut()?.modules, Access::now(kit)?, true, limit, None)?;
     Channel::current().map(|channel| channel.tell(&Message::Scan(Scan { is_final: true, ..scan })))
 }
 
 /// One path from each variable that leads to the block.
-pub fn paths_to(kit: Object, address: u64) -> Option<Scan> {
+pub fn paths_to(kit: Object, address: u64, limit: Duration) -> Option<Scan> {
     watch_torch(kit)?;
-    scan::scan(kit, &mut Default::default(), Access::now(kit)?, true, PATIENCE, Some(address))
+    scan::scan(kit, &mut Default::default(), Access::now(kit)?, true, limit, Some(address))
 }

@@ -38,12 +38,18 @@ class Agent:
             "should_scan_wait", ctypes.c_bool, ctypes.py_object
         )
         self.scan_now: Callable[[bool], None] = function("scan_now", None, ctypes.c_bool)
-        self.scan_all: Callable[[], None] = function("scan_all")
+        self.scan_all: Callable[[int], None] = function("scan_all", None, ctypes.c_uint64)
         self.switch: Callable[[bytes | None, bool], bool] = function(
             "switch", ctypes.c_bool, ctypes.c_char_p, ctypes.c_bool
         )
-        self.paths_to: Callable[[dict[str, object], int, object, int], int] = function(
-            "paths_to", ctypes.c_size_t, ctypes.py_object, ctypes.c_uint64, ctypes.c_void_p, ctypes.c_size_t
+        self.paths_to: Callable[[dict[str, object], int, int, object, int], int] = function(
+            "paths_to",
+            ctypes.c_size_t,
+            ctypes.py_object,
+            ctypes.c_uint64,
+            ctypes.c_uint64,
+            ctypes.c_void_p,
+            ctypes.c_size_t,
         )
         self.begin_phase: Callable[[], None] = function("begin_phase")
         self.python_ending: Callable[[], None] = function("python_ending")

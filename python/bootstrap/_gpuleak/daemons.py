@@ -41,7 +41,7 @@ def run_time_ns(native_id: int) -> int | None:
 
 
 def python_threads() -> list[int]:
-    """The others. `threading.enumerate` takes a lock that gevent replaces, and a greenlet has this thread's id."""
+    """The others. gevent replaces the lock in `threading.enumerate`, and lists greenlets under this id."""
     threads = list(vars(threading)["_active"].values())
     ids = {vars(thread).get("_native_id") for thread in threads}
     return [native_id for native_id in ids if native_id and native_id != _thread.get_native_id()]

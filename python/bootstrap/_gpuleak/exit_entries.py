@@ -12,7 +12,7 @@ entries: list[tuple[object, ...]] = []
 
 
 def watch() -> None:
-    """Before the job's first line: a function that it took from `atexit` earlier could no longer be pickled."""
+    """Before the job's first line: what it had taken from `atexit` earlier could no longer be pickled."""
     real_register: Callable[..., object] = atexit.register
     real_unregister = atexit.unregister
     real_clear = atexit._clear

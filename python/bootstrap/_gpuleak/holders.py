@@ -18,6 +18,8 @@ ENABLED = "GPULEAK_NO_HOLDERS" not in VARIABLES_AT_START
 # In a later one, a scan reads nothing at an offset and asks autograd's nodes nothing.
 NEWEST_KNOWN_TORCH = (2, 16)
 MOST_WAITS = 50
+# For a scan that the user has asked for.
+PATIENCE_MS = 30_000
 
 
 def obstacle() -> str | None:
@@ -30,7 +32,7 @@ def obstacle() -> str | None:
 
 
 def wait_for_other_threads(agent: Agent, kit: dict[str, object]) -> None:
-    """Before a scan that cannot be put off. It lets them finish what would keep that from reading everything."""
+    """Before a scan that cannot be put off, so that it need leave out nothing that they are changing."""
     for _ in range(MOST_WAITS):
         if not agent.should_scan_wait(kit):
             return

@@ -67,5 +67,5 @@ def paths_to(address: int) -> bytes:
     out = ctypes.create_string_buffer(1 << 20)
     kit = holders.kit(sys.modules["torch"])
     holders.wait_for_other_threads(agent, kit)
-    length = agent.paths_to(kit, address, out, len(out))
+    length = agent.paths_to(kit, address, holders.PATIENCE_MS, out, len(out))
     return out.raw[:length]

@@ -20,7 +20,7 @@ from .wrapping import Finish, never_compile
 FIRST_SNAPSHOTS = 4
 # After these marks the job does something new, so holder scans come close together again.
 PHASES = ("fabric", "resume", "load")
-# A snapshot of more blocks would stop the job for too long. A failed allocation and the exit get one all the same.
+# A snapshot of more blocks would stop the job for too long. A failed allocation and the exit still get one.
 MOST_SNAPSHOT_BLOCKS = 10_000
 UNKNOWN_PYTHON = "holders are unknown: gpuleak cannot read the objects of this Python"
 
@@ -30,7 +30,7 @@ def do_nothing(*_: object) -> None:
 
 
 class SafeHook:
-    """A function of gpuleak's, made unable to raise its own errors into the job or to be compiled as part of it."""
+    """A function, made unable to raise its own errors into the job or to be compiled as part of it."""
 
     def __init__(self, marker: Marker, function: Callable[..., Any], bound: tuple[object, ...]) -> None:
         self.marker = marker
@@ -199,7 +199,7 @@ class Marker:
                 self.mark("fabric")
             self.wait_before_scan()
             if scans_all:
-                self.agent.scan_all()
+                self.agent.scan_all(holders.PATIENCE_MS)
             else:
                 self.agent.scan_now(True)
             self.mark("exit")

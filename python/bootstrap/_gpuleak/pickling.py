@@ -1,7 +1,7 @@
 """Keeps gpuleak out of the job's pickles.
 
-dill and cloudpickle save a function with all that it refers to, which can be one of gpuleak's hooks. The pickle
-must load without gpuleak, so each hook is saved as something from the standard library that does nothing.
+dill and cloudpickle save a function with all that it refers to, which can be one of gpuleak's hooks. The
+pickle must load without gpuleak, so a hook is saved as a class of the standard library that does nothing.
 """
 
 from __future__ import annotations
