@@ -54,7 +54,7 @@ pub fn attach(arguments: &AttachArguments) -> Result<ExitCode> {
         see_out(&AtomicBool::new(false))
     }?;
     inherited.allow_interruption();
-    if !outcome.used_gpu {
+    if !outcome.used_gpu && folder.untraced_notices().is_empty() {
         folder.give_up();
         say("the job allocated no GPU memory while gpuleak was attached; nothing was written");
         return Ok(ExitCode::SUCCESS);

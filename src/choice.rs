@@ -17,8 +17,13 @@ pub fn choose_process(traces: &[Trace], rank: Option<u32>, pid: Option<u32>) -> 
         anyhow!("the run has no such process; it has {}", names.join("; "))
     })?;
     if matching.next().is_some() {
+        let how = match (chosen.process.is_imported, chosen.process.rank) {
+            (false, _) => "with --rank or --pid",
+            (true, Some(_)) => "with --rank, or by naming its file",
+            (true, None) => "by naming its file",
+        };
         let name = view::text::process_name(&chosen.process);
-        say(format!("showing {name} of {} processes; choose another with --rank or --pid", traces.len()));
+        say(format!("showing {name} of {} processes; choose another {how}", traces.len()));
     }
     Ok(chosen)
 }

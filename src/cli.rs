@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use gpuleak_analysis::Severity;
 use gpuleak_format::Device;
 
@@ -20,6 +20,18 @@ pub struct Cli {
     pub command: Command,
 }
 
+impl Cli {
+    /// Every choice among words, in every command, ignores case.
+    pub fn parse_in_any_case() -> Self {
+        let ignore_case = |argument: clap::Arg| {
+            let takes_values = argument.get_action().takes_values();
+            argument.ignore_case(takes_values)
+        };
+        let command = Self::command().mut_subcommands(|command| command.mut_args(ignore_case));
+        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a job, unchanged, and trace its GPU memory
@@ -32,7 +44,7 @@ pub enum Command {
     Flamegraph(FlamegraphArguments),
     /// Walk through a trace in the terminal, even one that is still being written
     Tui {
-        /// A run's folder, one process's file, or a PyTorch snapshot
+        /// A run's folder, one process's file, a PyTorch snapshot, or a folder of those
         trace: PathBuf,
     },
     /// Say how a bad run differs from a good one
@@ -130,7 +142,7 @@ pub struct AttachArguments {
 
 #[derive(Args)]
 pub struct ReportArguments {
-    /// A run's folder, one process's file, or a PyTorch snapshot
+    /// A run's folder, one process's file, a PyTorch snapshot, or a folder of those
     #[arg(required = true, value_name = "TRACE")]
     pub traces: Vec<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
@@ -154,8 +166,8 @@ pub struct DiffArguments {
     /// The processes with this rank [default: the first of each run]
     #[arg(long, value_name = "N")]
     pub rank: Option<u32>,
-    /// The CUDA device with this index [default: the one with the highest peak]
-    #[arg(long, value_name = "N")]
+    /// The CUDA device with this index, as in 0 or cuda:0 [default: the one with the highest peak]
+    #[arg(long, value_name = "N", value_parser = quantities::device)]
     pub device: Option<Device>,
 }
 
@@ -180,9 +192,11 @@ impl Threshold {
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum ReportFormat {
     #[default]
+    #[value(alias = "txt")]
     Text,
     Json,
     /// To paste into an issue
+    #[value(alias = "md")]
     Markdown,
     /// One page with the timeline, flamegraphs, holders and segments
     Html,
@@ -191,16 +205,18 @@ pub enum ReportFormat {
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum DiffFormat {
     #[default]
+    #[value(alias = "txt")]
     Text,
     Json,
     /// To paste into an issue
+    #[value(alias = "md")]
     Markdown,
 }
 
 /// The live blocks of one device of one process, at one moment.
 #[derive(Args)]
 pub struct Selection {
-    /// A run's folder, one process's file, or a PyTorch snapshot
+    /// A run's folder, one process's file, a PyTorch snapshot, or a folder of those
     pub trace: PathBuf,
     /// A mark such as fabric:2, step:100 or oom (the last of its kind), or peak or end [default: exit]
     #[arg(long, value_name = "MARK")]
@@ -217,8 +233,8 @@ pub struct Selection {
     /// The process with this id
     #[arg(long, value_name = "N", conflicts_with = "rank")]
     pub pid: Option<u32>,
-    /// The CUDA device with this index [default: the one with the highest peak]
-    #[arg(long, value_name = "N")]
+    /// The CUDA device with this index, as in 0 or cuda:0 [default: the one with the highest peak]
+    #[arg(long, value_name = "N", value_parser = quantities::device)]
     pub device: Option<Device>,
 }
 
@@ -247,5 +263,6 @@ pub enum ExportFormat {
     /// Memory over time, marks and blocks, for ui.perfetto.dev
     Perfetto,
     /// The segments, and the events that led there, for pytorch.org/memory_viz
+    #[value(alias = "torch_snapshot")]
     TorchSnapshot,
 }

@@ -15,21 +15,22 @@ use crate::cli::{
 };
 use crate::export::{perfetto, torch_snapshot};
 use crate::moment::Moment;
-use crate::output::{check_output, print, write_file};
+use crate::output::{check_export_name, check_output, check_svg_name, print, write_file};
 use crate::trace::Trace;
+use crate::trace_set::TraceSet;
 use crate::view::flamegraph::Flamegraph;
 use crate::view::report::Report;
 use crate::view::scene::{Scene, Shown};
 use crate::view::{self, folded, say};
 
 pub fn report(arguments: &ReportArguments) -> Result<ExitCode> {
-    let traces = Trace::survey_all(&arguments.traces)?;
-    let report = Report::of(&traces)?;
+    let set = TraceSet::survey(&arguments.traces)?;
+    let report = Report::of(&set)?;
     print(&match arguments.format {
         ReportFormat::Text => view::terminal::render(&report),
         ReportFormat::Json => report.json()?,
         ReportFormat::Markdown => view::markdown::render(&report),
-        ReportFormat::Html => view::html::render(&report, &traces)?,
+        ReportFormat::Html => view::html::render(&report, &set.traces)?,
     })?;
     let fails = arguments.fail_on.is_some_and(|threshold| threshold.is_reached_by(report.worst()));
     Ok(ExitCode::from(if fails { Threshold::STATUS } else { 0 }))
@@ -42,10 +43,12 @@ pub fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
 }
 
 pub fn flamegraph(arguments: &FlamegraphArguments) -> Result<ExitCode> {
+    check_svg_name(&arguments.output)?;
     write_scene(&arguments.selection, &arguments.output, |scene| Flamegraph::of(scene).svg())
 }
 
 pub fn export(arguments: &ExportArguments) -> Result<ExitCode> {
+    check_export_name(&arguments.output)?;
     match arguments.format {
         ExportFormat::Folded => {
             write_scene(&arguments.selection, &arguments.output, |scene| Ok(folded::render(scene).into()))
@@ -57,15 +60,24 @@ pub fn export(arguments: &ExportArguments) -> Result<ExitCode> {
     }
 }
 
+fn open(selection: &Selection, output: &Path) -> Result<TraceSet> {
+    check_output(output, [selection.trace.as_path()])?;
+    let set = TraceSet::open(slice::from_ref(&selection.trace))?;
+    check_output(output, set.paths())?;
+    for notice in set.notices() {
+        say(format!("note: {notice}"));
+    }
+    Ok(set)
+}
+
 /// `render` gets the positions of `--since` and `--at`.
 fn write_history(
     selection: &Selection,
     output: &Path,
     render: impl Fn(&Trace, Position, Position) -> Result<Vec<u8>>,
 ) -> Result<ExitCode> {
-    check_output(output, &[&selection.trace])?;
-    let traces = Trace::open_all(slice::from_ref(&selection.trace))?;
-    let trace = choose_process(&traces, selection.rank, selection.pid)?;
+    let set = open(selection, output)?;
+    let trace = choose_process(&set.traces, selection.rank, selection.pid)?;
     let device = choose_device(trace, selection.device)?;
     let at = selection.at.clone().unwrap_or(Moment::last_of(trace)).find(trace, device)?;
     let since = selection.since.as_ref().map(|since| since.find_before(&at, trace, device)).transpose()?;
@@ -85,9 +97,8 @@ fn write_scene(
     output: &Path,
     render: impl Fn(&Scene) -> Result<Vec<u8>>,
 ) -> Result<ExitCode> {
-    check_output(output, &[&selection.trace])?;
-    let traces = Trace::open_all(slice::from_ref(&selection.trace))?;
-    let trace = choose_process(&traces, selection.rank, selection.pid)?;
+    let set = open(selection, output)?;
+    let trace = choose_process(&set.traces, selection.rank, selection.pid)?;
     let has_blocks =
         selection.memory == Shown::Live || selection.memory == Shown::All && trace.process.has_pytorch();
     if let Some(reason) = trace.process.blindness(if has_blocks { Layer::Live } else { Layer::Driver }) {

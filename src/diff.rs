@@ -1,8 +1,8 @@
 //! `gpuleak diff`.
 
 use std::borrow::Cow;
+use std::path::Path;
 use std::process::ExitCode;
-use std::slice;
 
 use anyhow::{Context, Result, bail};
 use gpuleak_analysis::{Comparison, Finding, Run, Severity};
@@ -10,8 +10,9 @@ use gpuleak_format::Layer;
 
 use crate::choice::{choose_device, choose_process};
 use crate::cli::{DiffArguments, DiffFormat};
-use crate::output::{check_output, print, write_file};
+use crate::output::{check_output, check_svg_name, print, write_file};
 use crate::trace::Trace;
+use crate::trace_set::TraceSet;
 use crate::view::diff::{Diff, Side};
 use crate::view::findings::FindingReport;
 use crate::view::flamegraph::Flamegraph;
@@ -21,11 +22,12 @@ use crate::view::scene::{Scene, Shown};
 
 pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
     if let Some(output) = &arguments.output {
-        check_output(output, &[&arguments.good, &arguments.bad])?;
+        check_svg_name(output)?;
+        check_output(output, [arguments.good.as_path(), &arguments.bad])?;
     }
-    let open = |path| Trace::open_all(slice::from_ref(path));
-    let (good, bad) = (open(&arguments.good)?, open(&arguments.bad)?);
-    let traces = [choose_process(&good, arguments.rank, None)?, choose_process(&bad, arguments.rank, None)?];
+    let sets = [open(&arguments.good, arguments)?, open(&arguments.bad, arguments)?];
+    let choose = |side: usize| choose_process(&sets[side].traces, arguments.rank, None);
+    let traces = [choose(0)?, choose(1)?];
     let runs = [run(traces[0], arguments)?, run(traces[1], arguments)?];
     let comparison = Comparison::of(runs, |side, position| {
         traces[side]
@@ -37,7 +39,8 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
     let sides = [0, 1].map(|side| {
         let (process, device) = (&traces[side].process, runs[side].device);
         let (pid, command) = (process.identity.pid, &process.identity.command);
-        Side { process, pid, device, simulated: process.simulated(), command, notices: notices(traces[side]) }
+        let notices = [notices(traces[side]), sets[side].notices()].concat();
+        Side { process, pid, device, simulated: process.simulated(), command, notices }
     });
     let findings =
         new_findings(runs, &comparison).into_iter().map(|found| FindingReport::of(&traces[1].process, found));
@@ -65,6 +68,17 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
         say(format!("wrote {}: both runs at {}", output.display(), point.name()));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn open(path: &Path, arguments: &DiffArguments) -> Result<TraceSet> {
+    let set = TraceSet::open(&[path.into()])?;
+    if let Some(output) = &arguments.output {
+        check_output(output, set.paths())?;
+    }
+    for notice in set.notices() {
+        say(format!("note on {}: {notice}", path.display()));
+    }
+    Ok(set)
 }
 
 fn run<'a>(trace: &'a Trace, arguments: &DiffArguments) -> Result<Run<'a>> {

@@ -9,7 +9,7 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use crate::export::{perfetto, torch_snapshot};
-use crate::trace::Trace;
+use crate::trace_set::TraceSet;
 use crate::view::report::Report;
 use crate::view::{html, markdown, terminal};
 
@@ -53,13 +53,14 @@ fn change(content: &mut Vec<u8>, at: Index, byte: u8) {
 }
 
 fn draw_all(path: &Path) -> anyhow::Result<()> {
-    let traces = [Trace::open(path)?];
-    let report = Report::of(&traces)?;
+    let set = TraceSet::survey(&[path.into()])?;
+    let traces = &set.traces;
+    let report = Report::of(&set)?;
     let _ = (
         terminal::render(&report),
         markdown::render(&report),
         report.json()?,
-        html::render(&report, &traces)?,
+        html::render(&report, traces)?,
     );
     let end = traces[0].last.position();
     torch_snapshot::render(&traces[0], end / 2, end).and(perfetto::render(&traces[0], end / 2, end)).map(drop)

@@ -22,6 +22,8 @@ mod progress;
 mod quantities;
 mod symbols;
 mod trace;
+mod trace_set;
+mod values;
 mod view;
 mod watch;
 
@@ -38,7 +40,8 @@ fn main() -> ExitCode {
     // Helpers are parsed apart, so that no completion or suggestion names them.
     let is_helper =
         std::env::args_os().nth(1).is_some_and(|word| word.to_str().is_some_and(Helper::has_subcommand));
-    let result = if is_helper { helpers::run(Helper::parse()) } else { run(Cli::parse().command) };
+    let result =
+        if is_helper { helpers::run(Helper::parse()) } else { run(Cli::parse_in_any_case().command) };
     result.unwrap_or_else(|error| {
         view::say(format!("{error:#}"));
         ExitCode::from(FAILED)

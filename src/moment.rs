@@ -22,7 +22,10 @@ impl FromStr for Moment {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (name, index) = text.split_once(':').map_or((text, None), |(name, index)| (name, Some(index)));
+        let (name, index) =
+            text.split_once(':').map_or((text, None), |(name, index)| (name, Some(index.trim())));
+        let name = name.trim().to_lowercase();
+        let name = name.as_str();
         match (name, MarkKind::ALL.into_iter().find(|kind| kind.name() == name), index) {
             ("peak", _, None) => Ok(Self::Peak),
             ("end", _, None) => Ok(Self::End),
@@ -87,7 +90,7 @@ impl Moment {
         match self {
             Self::Peak => place("peak", trace.last.totals(device).peak_position),
             Self::End => place("end", trace.last.position()),
-            Self::Named(name) => match trace.marks.iter().rfind(|mark| mark.name.as_ref() == Some(name)) {
+            Self::Named(name) => match trace.marks.iter().rfind(|mark| is_named(mark, name)) {
                 Some(mark) => place(&mark.to_string(), mark.position),
                 None => {
                     bail!("the trace has no mark named {name}; it has {}", available(&trace.all_marks()?))
@@ -107,6 +110,10 @@ impl Moment {
             }
         }
     }
+}
+
+fn is_named(mark: &Mark, name: &str) -> bool {
+    mark.name.as_ref().is_some_and(|own| own.trim() == name)
 }
 
 fn available(all: &[&Mark]) -> String {

@@ -1,6 +1,8 @@
-//! Lengths of time and sizes, as people type them.
+//! Lengths of time, sizes and devices, as people type them.
 
 use std::time::Duration;
+
+use gpuleak_format::Device;
 
 /// A positive number, times the factor of its unit.
 fn scaled(text: &str, units: &[(&str, f64)]) -> Option<f64> {
@@ -26,6 +28,13 @@ pub fn trace_size(text: &str) -> Result<u64, &'static str> {
     let bytes = scaled(text, &Vec::from_iter(units.into_iter().chain(binary)))
         .filter(|bytes| (65_536.0..1e18).contains(bytes));
     bytes.map(|bytes| bytes as u64).ok_or("expected a size of at least 64KiB, such as 500MiB or 2GiB")
+}
+
+pub fn device(text: &str) -> Result<Device, &'static str> {
+    let text = text.trim().to_lowercase();
+    let after_name = ["cuda", "gpu", "device"].iter().find_map(|name| text.strip_prefix(name));
+    let index = after_name.map_or(text.as_str(), |rest| rest.trim_start_matches([':', '_', ' ']));
+    index.parse().map_err(|_| "expected one CUDA device's index, such as 0 or cuda:0")
 }
 
 #[cfg(test)]

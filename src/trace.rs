@@ -11,12 +11,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use gpuleak_analysis::{Case, Ledger, Process, Records, Survey};
 use gpuleak_format::file::{Cut, EXTENSION, Reader};
-use gpuleak_format::{Block, Device, Event, Mark, MarkKind, Note, Position, Reading, Snapshot, Stretch};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rayon::prelude::*;
+use gpuleak_format::{
+    Block, Device, Event, Identity, Mark, MarkKind, Note, Position, Reading, Snapshot, Stretch,
+};
 
 use crate::import;
-use crate::progress::Progress;
 
 const UNFINISHED: &str =
     "the trace has no end: it is still being written, or gpuleak was killed or ran out of disk";
@@ -27,6 +26,8 @@ pub struct Trace {
     pub process: Process,
     /// The process's own, or 0 if it is the only one.
     pub rank: Option<u32>,
+    /// For a snapshot. It is the same for equal ones.
+    pub fingerprint: Option<u64>,
     /// Those that were stored, which `loop` marks are not.
     pub marks: Vec<Mark>,
     pub readings: Vec<Reading>,
@@ -39,67 +40,31 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// Opens files, and all traces in folders, in order of rank and then of start.
-    pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
-        let (mut files, mut seen) = (Vec::new(), BTreeSet::new());
-        for path in paths {
-            let found = if path.is_dir() { files_in(path)? } else { vec![path.clone()] };
-            ensure!(!found.is_empty(), "{}: the folder holds no gpuleak trace", path.display());
-            files.extend(
-                found.into_iter().filter(|file| seen.insert(file.canonicalize().unwrap_or(file.into()))),
-            );
-        }
-        // Each trace stays open.
-        let _ = getrlimit(Resource::RLIMIT_NOFILE)
-            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-        let progress = Progress::start("opening", files.len() as u64);
-        let open = |file: &PathBuf| Self::open(file).inspect(|_| progress.advance(1));
-        Ok(Self::in_order(files.par_iter().map(open).collect::<Result<_>>()?))
-    }
-
-    /// For a report, which needs every event of every trace.
-    pub fn survey_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
-        let mut traces = Self::open_all(paths)?;
-        let progress = Progress::start("reading", traces.iter().map(|trace| 2 * trace.kept_events()).sum());
-        traces.par_iter_mut().try_for_each(|trace| {
-            trace
-                .survey(|events| progress.advance(events))
-                .map(drop)
-                .with_context(|| trace.path.display().to_string())
-        })?;
-        Ok(traces)
-    }
-
-    pub fn in_order(mut traces: Vec<Self>) -> Vec<Self> {
-        traces.sort_by_key(|Self { process, .. }| {
-            (process.rank.is_none(), process.rank, process.identity.started_unix_ms, process.identity.pid)
-        });
-        if let [only] = &mut traces[..] {
-            only.rank.get_or_insert(0);
-        }
-        traces
-    }
-
+    /// An error does not name the file.
     pub fn open(path: &Path) -> Result<Self> {
-        let open = || -> Result<Self> {
-            let (reader, notes) = Reader::open(BufReader::new(import::as_trace(path)?))?;
-            let mut trace = Self {
-                path: path.into(),
-                rank: None,
-                process: Process::default(),
-                marks: Vec::new(),
-                readings: Vec::new(),
-                last: Ledger::default(),
-                shortfall: None,
-                reader: reader.into(),
-                survey: OnceCell::new(),
-            };
-            trace.learn(notes)?;
-            let end = trace.reader.get_mut().end();
-            trace.last = trace.replay_to(end)?;
-            Ok(trace)
+        let opened = import::as_trace(path)?;
+        let (reader, notes) = Reader::open(BufReader::new(opened.trace))?;
+        let mut trace = Self {
+            path: path.into(),
+            rank: None,
+            fingerprint: opened.fingerprint,
+            process: Process::default(),
+            marks: Vec::new(),
+            readings: Vec::new(),
+            last: Ledger::default(),
+            shortfall: None,
+            reader: reader.into(),
+            survey: OnceCell::new(),
         };
-        open().with_context(|| path.display().to_string())
+        trace.learn(notes)?;
+        let end = trace.reader.get_mut().end();
+        trace.last = trace.replay_to(end)?;
+        Ok(trace)
+    }
+
+    /// It ends before it says anything, even whose it is.
+    pub fn is_blank(&self) -> bool {
+        self.process.identity == Identity::default() && self.last.position() == 0
     }
 
     fn learn(&mut self, notes: Vec<Note>) -> Result<()> {
@@ -152,7 +117,8 @@ impl Trace {
         Ok(Case { process: &self.process, marks: &self.marks, survey: self.survey(|_| {})? })
     }
 
-    fn survey(&self, advance: impl Fn(u64)) -> Result<&Survey> {
+    /// `advance` hears how many events have been replayed, which is each of them twice.
+    pub fn survey(&self, advance: impl Fn(u64)) -> Result<&Survey> {
         if let Some(survey) = self.survey.get() {
             return Ok(survey);
         }
@@ -254,7 +220,7 @@ impl Trace {
         if self.process.is_imported { 0 } else { self.last.position() - self.kept_events() }
     }
 
-    fn kept_events(&self) -> u64 {
+    pub fn kept_events(&self) -> u64 {
         self.last.position() - self.gaps().iter().map(|gap| gap.end - gap.start).sum::<u64>()
     }
 
@@ -300,7 +266,12 @@ impl Trace {
 pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder).with_context(|| folder.display().to_string())?;
     let paths = entries.flatten().map(|entry| entry.path());
-    Ok(paths.filter(|path| is_named_as_trace(path) && path.is_file()).collect())
+    Ok(paths.filter(|path| is_named_as_trace(path) && !is_apple_double(path) && path.is_file()).collect())
+}
+
+/// macOS keeps a file's attributes in such a file beside it, in archives and on shared disks.
+pub fn is_apple_double(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"._"))
 }
 
 pub fn is_named_as_trace(path: &Path) -> bool {

@@ -26,7 +26,7 @@ pub use holdings::Holding;
 pub use ledger::{DeviceLedger, Ledger};
 pub use marks::MarkBook;
 pub use paths::{Path as HolderPath, role_name};
-pub use process::Process;
+pub use process::{LATE_FREES, Process};
 pub use sighting::Sighting;
 pub use stacks::{FrameId, Stacks};
 pub use survey::{Basis, Records, Survey};

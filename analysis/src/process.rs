@@ -9,6 +9,9 @@ use gpuleak_format::{
 
 use crate::Stacks;
 
+/// The notice of a snapshot whose frees are known only from their completion.
+pub const LATE_FREES: &str = "the history has no free_requested events (skip_actions), so a block that waited for \
+    another stream counts as live until its free completed, or is left out if it still waited at the end";
 const SIMULATOR: &str = "gpusim";
 const MOST_NOTICES: usize = 100;
 

@@ -111,12 +111,16 @@ class Results:
     notices: tuple[str, ...] = ()
     simulated: bool = False
     trains: bool = False
+    has_trace: bool = False
 
 
 def results_in(folder: Path) -> Results:
-    if not any(folder.glob("*.gpuleak")):
+    has_untraced = any(path.read_bytes().strip() for path in folder.glob("untraced-*.txt"))
+    if not any(folder.glob("*.gpuleak")) and not has_untraced:
         return Results()
     report = json.loads(_command.run("report", folder, "--format", "json"))
+    if not report["processes"]:
+        return Results(report["verdict"], notices=tuple(report["notices"]))
     findings = (
         Finding(
             row["kind"],
@@ -146,6 +150,7 @@ def results_in(folder: Path) -> Results:
         notices,
         any(process["simulated"] for process in processes),
         any(mark["kind"] == "step" for process in processes for mark in process["marks"]),
+        has_trace=True,
     )
 
 
@@ -203,7 +208,7 @@ class Run:
 
     @property
     def _has_trace(self) -> bool:
-        return self._results != Results()
+        return self._results.has_trace
 
     def _traced(self) -> Path:
         if not self._has_trace:

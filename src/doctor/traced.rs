@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use super::Outcome::{self, Fails, Works};
 use crate::moment::Moment;
 use crate::trace::Trace;
+use crate::trace_set::TraceSet;
 use crate::view::scene::{Scene, Shown};
 use crate::view::text::size;
 
@@ -46,7 +47,7 @@ pub fn traced<T: DeserializeOwned>(
     Ok(Traced {
         said: serde_json::from_str(&last_line(&output.stdout))
             .map_err(|_| format!("{} ({})", last_line(&output.stderr), output.status)),
-        trace: Trace::open_all(&[folder.path().into()]).ok().and_then(|mut traces| traces.pop()),
+        trace: TraceSet::open(&[folder.path().into()]).ok().and_then(|mut set| set.traces.pop()),
     })
 }
 

@@ -37,7 +37,7 @@ fn start(contents: &mut Contents) -> Ledger {
             Action::Free => entry.size = live.entry(key).insert_entry((rounded, NO_STACK)).get().0,
             Action::Reserve => *reserved = reserved.saturating_sub(entry.size),
             Action::Release => *reserved = reserved.saturating_add(entry.size),
-            Action::Fail | Action::Step => {}
+            Action::FreeCompleted | Action::Fail | Action::Step => {}
         }
     }
     let mut ledger = Ledger::default();
@@ -89,6 +89,7 @@ pub fn write(mut contents: Contents, out: impl Write) -> Result<()> {
             }
             Action::Reserve => vec![Change::Reserved { bytes: totals.reserved.saturating_add(entry.size) }],
             Action::Release => vec![Change::Reserved { bytes: totals.reserved.saturating_sub(entry.size) }],
+            Action::FreeCompleted => continue,
             Action::Fail | Action::Step => {
                 let request =
                     (entry.action == Action::Fail).then_some(FailedRequest { device, bytes: entry.size });

@@ -12,6 +12,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::signals::{self, Inherited};
+use super::start_failure;
 use super::terminal::Terminal;
 use super::witness::Witness;
 
@@ -27,6 +28,7 @@ impl Job {
         inherited: Inherited,
         terminal: Option<&Terminal>,
     ) -> io::Result<Self> {
+        start_failure::check_interpreter_line(words[0].as_ref())?;
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).envs(environment);
         inherited.pass_on(&mut command);

@@ -6,12 +6,12 @@ pub mod nodes;
 pub mod payload;
 pub mod results;
 pub mod signals;
+mod start_failure;
 pub mod terminal;
 mod unreached;
 pub mod untraced;
 mod witness;
 
-use std::io::ErrorKind;
 use std::process::ExitCode;
 use std::sync::atomic::AtomicBool;
 
@@ -55,11 +55,8 @@ pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
         Err(error) => {
             terminal.iter().for_each(|terminal| _ = std::fs::remove_file(&terminal.log));
             folder.give_up();
-            let (cause, status) = match error.kind() {
-                ErrorKind::NotFound => ("command not found".into(), 127),
-                _ => (error.to_string(), 126),
-            };
-            say(format!("cannot run {}: {cause}", arguments.command[0].display()));
+            let (message, status) = start_failure::explain(&arguments.command, &error);
+            say(message);
             return Ok(ExitCode::from(status));
         }
     };

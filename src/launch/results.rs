@@ -4,10 +4,11 @@ use anyhow::Result;
 use gpuleak_analysis::Severity;
 use gpuleak_format::MarkKind;
 
-use super::folder::RunFolder;
+use super::folder::{self, RunFolder};
 use crate::collect::Outcome;
 use crate::moment::Moment;
-use crate::trace::{self, Trace};
+use crate::trace::Trace;
+use crate::trace_set::TraceSet;
 use crate::view::flamegraph::Flamegraph;
 use crate::view::report::Report;
 use crate::view::scene::{Scene, Shown, file_suffix};
@@ -19,9 +20,9 @@ const DRAWN_PROCESSES: usize = 8;
 /// Returns the severity of the worst finding.
 pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<Severity> {
     let is_last = folder.leave();
-    if outcome.traces.is_empty()
-        && !(is_last && trace::files_in(folder.path()).is_ok_and(|files| !files.is_empty()))
-    {
+    let untraced = folder.untraced_notices();
+    let reports_on_others = is_last && folder::has_results(folder.path());
+    if outcome.traces.is_empty() && untraced.is_empty() && !reports_on_others {
         folder.give_up();
         say(match outcome {
             Outcome { used_gpu: true, .. } => "no trace could be written",
@@ -37,13 +38,13 @@ pub fn deliver(folder: &RunFolder, outcome: Outcome) -> Result<Severity> {
         true => (vec![folder.path().into()], "report".into()),
         false => (outcome.traces.clone(), format!("report-{}", folder.seat.name())),
     };
-    let traces = Trace::survey_all(&paths)?;
-    let report = Report::of(&traces)?;
+    let set = TraceSet::survey_knowing(&paths, untraced)?;
+    let report = Report::of(&set)?;
     let text = view::terminal::render(&report);
     view::show(&format!("\n{text}\n"));
     let (worst, verdict) = (report.worst(), report.verdict.clone());
     // A full disk does not change the verdict.
-    match write_files(folder, &stem, report, &text, &traces, &outcome) {
+    match write_files(folder, &stem, report, &text, &set.traces, &outcome) {
         Ok(()) => {
             say(format!("{verdict}; traces, flamegraphs and this report are in {}", folder.path().display()))
         }

@@ -3,5 +3,5 @@
 mod read;
 mod write;
 
-pub use read::{Data, Pickle};
+pub use read::read;
 pub use write::Pickler;

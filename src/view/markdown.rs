@@ -162,6 +162,9 @@ impl Page {
 pub fn render(report: &Report) -> String {
     let mut page = Page::new(report.processes.iter().map(|report| report.process));
     page.line(format!("## gpuleak: {}\n", report.verdict));
+    for notice in &report.notices {
+        page.line(format!("**Note:** {}\n", page.prose(notice)));
+    }
     report.processes.iter().take(1).for_each(|report| page.environment(report.process));
     page.findings(&report.findings, report.processes.len() > 1);
     for outlier in &report.outliers {

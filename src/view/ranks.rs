@@ -25,7 +25,7 @@ const MOST_RUNS: usize = 6;
 #[derive(Serialize)]
 pub struct Outlier<'a> {
     rank: u32,
-    pid: u32,
+    pid: Option<u32>,
     peak_live_bytes: u64,
     median_peak_live_bytes: u64,
     /// Where it has most beyond the median rank, at their peaks.
@@ -132,7 +132,7 @@ pub fn outliers(traces: &[Trace]) -> Result<Vec<Outlier<'_>>> {
         let most = at_peak(trace, device)?.into_iter().max_by_key(|&row| excess(row));
         found.push(Outlier {
             rank,
-            pid: trace.process.identity.pid,
+            pid: trace.process.pid(),
             peak_live_bytes: bytes,
             median_peak_live_bytes: median,
             site: most.and_then(|(site, _)| site),

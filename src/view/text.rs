@@ -87,9 +87,18 @@ pub fn xml(text: &str) -> String {
     inert(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
+/// A process's name goes into Markdown as it is, so it has no character that is markup there.
+fn plain_file_name(name: &str) -> String {
+    shortened(name, 40)
+        .replace(|character: char| !character.is_alphanumeric() && !"._- …".contains(character), "?")
+}
+
 pub fn process_name(process: &Process) -> String {
     if process.is_imported {
-        return "PyTorch snapshot".into();
+        return match process.rank {
+            Some(rank) => format!("rank {rank}, PyTorch snapshot"),
+            None => format!("PyTorch snapshot {}", plain_file_name(&process.identity.command.concat())),
+        };
     }
     let pid = process.identity.pid;
     process.rank.map_or(format!("pid {pid}"), |rank| format!("rank {rank}, pid {pid}"))

@@ -25,6 +25,7 @@ use crate::launch::nodes;
 use crate::launch::signals::{self, Inherited};
 use crate::launch::terminal::{Remote, Terminal};
 use crate::trace::Trace;
+use crate::trace_set::TraceSet;
 use crate::view::{self, say};
 
 pub fn check_terminal() -> Result<()> {
@@ -37,8 +38,9 @@ pub fn check_terminal() -> Result<()> {
 pub fn tui(path: &Path) -> Result<ExitCode> {
     // Before any thread, or a signal could go to one and end gpuleak with the terminal taken.
     let inherited = Inherited::take_over()?;
-    let open = || if nodes::is_in_use(path) { Ok(Vec::new()) } else { Trace::open_all(&[path.into()]) };
-    let opened = inherited.interruptibly(open)?;
+    let open =
+        || if nodes::is_in_use(path) { Ok(TraceSet::default()) } else { TraceSet::open(&[path.into()]) };
+    let opened = inherited.interruptibly(open)?.traces;
     check_terminal()?;
     let must_close = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&must_close);

@@ -1,7 +1,9 @@
 //! Reads the whole run again now and then, for its findings. The longer that takes, the rarer it gets.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,7 +17,8 @@ use gpuleak_tui::model::{Finding, Site};
 use rustc_hash::FxHashMap;
 
 use crate::launch::nodes;
-use crate::trace::{self, Trace};
+use crate::trace::Trace;
+use crate::trace_set::{Listing, TraceSet};
 use crate::view::findings::{FindingReport, verdict};
 use crate::view::inventory;
 use crate::view::ranks::outliers;
@@ -24,6 +27,27 @@ use crate::view::text::inert;
 const POLL: Duration = Duration::from_millis(200);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_PER_SURVEY: u32 = 10;
+
+/// A trace is this long until its first records are written.
+const HEADER_BYTES: u64 = 12;
+
+/// All that an assessment depends on.
+#[derive(PartialEq)]
+struct State {
+    is_running: bool,
+    /// Thinning changes a trace's.
+    inodes: Vec<u64>,
+    sizes: Vec<u64>,
+    untraced: BTreeSet<String>,
+}
+
+impl State {
+    fn has_only_grown_since(&self, before: &Self) -> bool {
+        self.is_running == before.is_running
+            && self.inodes == before.inodes
+            && self.untraced == before.untraced
+    }
+}
 
 #[derive(Clone)]
 pub struct Subject {
@@ -62,31 +86,31 @@ impl Subject {
             .map_or_else(|| nodes::is_in_use(self.folder()), |has_ended| !has_ended.load(SeqCst))
     }
 
-    /// Each with its inode, which thinning changes, and its size.
-    fn files(&self) -> Vec<(PathBuf, u64, u64)> {
-        let paths = if self.path.is_dir() {
-            trace::files_in(&self.path).unwrap_or_default()
-        } else {
-            vec![self.path.clone()]
-        };
-        let mut files: Vec<_> = paths
-            .into_iter()
-            .filter_map(|path| path.metadata().ok().map(|file| (path, file.ino(), file.len())))
-            .collect();
-        files.sort();
-        files.retain(|(.., size)| *size > 0);
-        files
+    fn listing(&self, is_running: bool) -> Listing {
+        let mut listing = Listing::of(slice::from_ref(&self.path)).unwrap_or_default();
+        if is_running {
+            let has_begun = |path: &Path| path.metadata().is_ok_and(|file| file.len() > HEADER_BYTES);
+            listing.candidates.retain(|candidate| has_begun(&candidate.path));
+        }
+        listing
+    }
+
+    fn state(&self) -> State {
+        let is_running = self.is_running();
+        let listing = self.listing(is_running);
+        let files = listing.candidates.iter().filter_map(|candidate| candidate.path.metadata().ok());
+        let (inodes, sizes) = files.map(|file| (file.ino(), file.len())).unzip();
+        State { is_running, inodes, sizes, untraced: listing.untraced }
     }
 
     /// Until `nudges` is closed. A nudge asks for an assessment now.
     pub fn survey(&self, mut opened: Vec<Trace>, nudges: &Receiver<()>, assessments: &Sender<Assessment>) {
         let (mut seen, mut due, mut is_nudged) = (None, Instant::now(), false);
         loop {
-            let now = (self.is_running(), self.files());
-            let shape = |(is_running, files): &(bool, Vec<(PathBuf, u64, u64)>)| {
-                (*is_running, Vec::from_iter(files.iter().map(|file| file.1)))
-            };
-            let is_due = is_nudged || Instant::now() >= due || seen.as_ref().map(shape) != Some(shape(&now));
+            let now = self.state();
+            let is_due = is_nudged
+                || Instant::now() >= due
+                || !seen.as_ref().is_some_and(|seen| now.has_only_grown_since(seen));
             if is_due && seen.as_ref() != Some(&now) {
                 let began = Instant::now();
                 let _ = assessments.send(self.assessment(std::mem::take(&mut opened)));
@@ -105,25 +129,30 @@ impl Subject {
         let ended = opened.into_iter().filter(|trace| trace.process.ending.is_some());
         let mut ended: FxHashMap<_, _> = ended.map(|trace| (trace.path.clone(), trace)).collect();
         let mut assessment = Assessment { is_running: self.is_running(), ..Assessment::default() };
-        for (path, ..) in self.files() {
-            let trace = ended.remove(&path).map_or_else(|| Trace::open(&path), Ok);
-            match trace.and_then(|trace| trace.case().map(drop).map(|()| trace)) {
-                Ok(trace) => assessment.traces.push(trace),
-                Err(error) => assessment.notices.push(inert(&format!("{error:#}"))),
-            }
-        }
-        let traces = Trace::in_order(std::mem::take(&mut assessment.traces));
+        let listing = self.listing(assessment.is_running);
+        let mut open = |path: &Path| {
+            let trace = ended.remove(path).map_or_else(|| Trace::open(path), Ok)?;
+            trace.case()?;
+            Ok(trace)
+        };
+        let opened = listing.candidates.iter().map(|candidate| open(&candidate.path)).collect();
+        let set = TraceSet::assemble(listing, opened).unwrap_or_else(|error| {
+            assessment.notices.push(inert(&format!("{error:#}")));
+            TraceSet::default()
+        });
+        assessment.notices.extend(set.notices());
         assessment.is_running &=
-            self.path.is_dir() || traces.iter().any(|trace| trace.process.ending.is_none());
-        if let Err(error) = assessment.judge(&traces) {
+            self.path.is_dir() || set.traces.iter().any(|trace| trace.process.ending.is_none());
+        if let Err(error) = assessment.judge(&set) {
             assessment.notices.push(inert(&format!("{error:#}")));
         }
-        Assessment { traces, ..assessment }
+        Assessment { traces: set.traces, ..assessment }
     }
 }
 
 impl Assessment {
-    fn judge(&mut self, traces: &[Trace]) -> Result<()> {
+    fn judge(&mut self, set: &TraceSet) -> Result<()> {
+        let traces = &set.traces;
         let cases = traces.iter().map(Trace::case).collect::<Result<Vec<_>>>()?;
         self.targets = traces
             .iter()
@@ -153,7 +182,7 @@ impl Assessment {
             .next();
 
         let reports = FindingReport::all(&cases, found);
-        self.verdict = verdict(&reports, &cases);
+        self.verdict = set.qualified(verdict(&reports, &cases));
         let finding = |report: &FindingReport| {
             let index = cases.iter().position(|case| std::ptr::eq(case.process, report.process)).unwrap_or(0);
             let stack =

@@ -196,10 +196,8 @@ impl Watcher {
                 self.cursor = next;
             }
             Request::GoTo(name) => {
-                self.cursor = Some(
-                    self.shown()
-                        .and_then(|(trace, device)| Cursor::at(&name.trim().parse()?, trace, device))?,
-                )
+                self.cursor =
+                    Some(self.shown().and_then(|(trace, device)| Cursor::at(&name.parse()?, trace, device))?)
             }
             Request::GoToTime(time_us) => {
                 self.cursor = Some(Cursor::near(time_us, self.shown()?.0).context("There is no mark yet")?)

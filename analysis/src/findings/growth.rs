@@ -7,6 +7,7 @@ use super::{Case, Explained, Finding, Kind, MIB, Severity, advice, total};
 use crate::holdings::NO_PATH;
 use crate::loops::{Loop, Unit};
 use crate::paths::Path;
+use crate::process::LATE_FREES;
 use crate::trend::Trend;
 use crate::units::{count, size};
 
@@ -210,6 +211,11 @@ fn excuse(
         Some((
             "Its frees may be among the events that were lost.",
             "Trace it again, and see the notes for why events were lost.",
+        ))
+    } else if is_freed && case.process.notices.iter().any(|notice| notice == LATE_FREES) {
+        Some((
+            "It was freed later, and may only have waited for another stream.",
+            "Record it again with free_requested events, or use gpuleak trace.",
         ))
     } else if bytes < MIB / 4 && bytes <= blocks * SMALLEST_BLOCK {
         Some((

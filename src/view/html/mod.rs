@@ -121,6 +121,8 @@ pub fn render(report: &Report, traces: &[Trace]) -> Result<String> {
     let findings =
         report.findings.iter().take(MOST_FINDINGS).map(|finding| page.finding(finding, traces.len() > 1));
     let findings: String = findings.chain([more(MOST_FINDINGS, report.findings.len())]).collect();
+    let notices: String =
+        report.notices.iter().map(|notice| format!("<p><b>Note:</b> {}</p>", page.text(notice))).collect();
     let outliers: String =
         report.outliers.iter().map(|outlier| format!("<p>{}</p>", page.text(&outlier.sentence()))).collect();
     let processes = report.processes.iter().take(MOST_PROCESSES).map(|process| page.process(process));
@@ -135,7 +137,7 @@ pub fn render(report: &Report, traces: &[Trace]) -> Result<String> {
 <meta http-equiv="Content-Security-Policy" content="{POLICY}">
 <title>gpuleak: {verdict}</title><style>{STYLE}</style></head>
 <body><h1>gpuleak: {verdict}</h1><p class="quiet">{about}</p>
-<section id="findings">{findings}{outliers}</section>
+<section id="findings">{notices}{findings}{outliers}</section>
 {explorer}
 <section id="processes"><h2>Processes</h2>{processes}</section>
 <script id="data" type="application/json">{data}</script>

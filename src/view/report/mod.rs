@@ -16,6 +16,7 @@ use super::findings::{FindingReport, verdict};
 use super::notices::notices;
 use super::ranks::{Outlier, outliers};
 use crate::trace::Trace;
+use crate::trace_set::TraceSet;
 
 pub const SCHEMA: u32 = 1;
 /// An abridged report has about this many marks of a kind.
@@ -24,9 +25,11 @@ const ABRIDGED_MARKS: usize = 1000;
 #[derive(Serialize)]
 pub struct Report<'a> {
     schema: u32,
-    /// Every trace is whole, and no event was lost.
+    /// Every process has a trace, every trace is whole, and no event was lost.
     complete: bool,
     pub verdict: String,
+    /// About the run as a whole: processes without a trace, and files that were skipped.
+    pub notices: Vec<String>,
     pub findings: Vec<FindingReport<'a>>,
     pub outliers: Vec<Outlier<'a>>,
     pub processes: Vec<ProcessReport<'a>>,
@@ -55,7 +58,11 @@ pub struct ProcessReport<'a> {
     versions: BTreeMap<&'a str, &'a str>,
     allocator_backend: Option<&'a str>,
     /// What the report cannot tell, and why.
+    #[serde(skip)]
     pub notices: Vec<String>,
+    /// The first process has the run's too, for readers that know only this list.
+    #[serde(rename = "notices")]
+    json_notices: Vec<String>,
     holder_scans: usize,
     holder_scan_seconds: f64,
     pub devices: Vec<DeviceReport<'a>>,
@@ -78,14 +85,21 @@ pub struct Site<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn of(traces: &'a [Trace]) -> Result<Self> {
+    pub fn of(set: &'a TraceSet) -> Result<Self> {
+        let traces = &set.traces;
         let cases = traces.iter().map(Trace::case).collect::<Result<Vec<_>>>()?;
         let findings = FindingReport::all(&cases, findings_of(&cases));
+        let mut processes = traces.iter().map(ProcessReport::of).collect::<Result<Vec<_>>>()?;
+        if let Some(first) = processes.first_mut() {
+            first.json_notices.extend(set.notices());
+        }
+        let is_whole = |trace: &Trace| trace.shortfall.is_none() && trace.process.lost_events == 0;
         Ok(Self {
             schema: SCHEMA,
-            complete: traces.iter().all(|trace| trace.shortfall.is_none() && trace.process.lost_events == 0),
-            processes: traces.iter().map(ProcessReport::of).collect::<Result<_>>()?,
-            verdict: verdict(&findings, &cases),
+            complete: !set.has_losses() && traces.iter().all(is_whole),
+            processes,
+            verdict: set.qualified(verdict(&findings, &cases)),
+            notices: set.notices(),
             findings,
             outliers: outliers(traces)?,
         })
@@ -131,6 +145,8 @@ impl<'a> ProcessReport<'a> {
     fn of(trace: &'a Trace) -> Result<Self> {
         let (process, devices) = (&trace.process, Vec::from_iter(trace.devices()));
         let case = trace.case()?;
+        let notices =
+            Vec::from_iter(notices(trace).into_iter().chain(case.doubts().into_iter().map(Into::into)));
         let scans = &case.survey.sightings;
         let totals = trace.last.devices().map(|(_, ledger)| ledger.totals);
         let versions =
@@ -154,7 +170,8 @@ impl<'a> ProcessReport<'a> {
             ending: process.ending,
             versions: versions.chain([("gpuleak", process.identity.gpuleak.as_str())]).collect(),
             allocator_backend: process.allocator.as_ref().map(|allocator| allocator.backend.as_str()),
-            notices: notices(trace).into_iter().chain(case.doubts().into_iter().map(Into::into)).collect(),
+            json_notices: notices.clone(),
+            notices,
             holder_scans: scans.len(),
             holder_scan_seconds: scans.iter().map(|found| found.scan.micros as f64 / 1e6).sum(),
             devices: devices.iter().map(|&device| DeviceReport::of(trace, device)).collect::<Result<_>>()?,

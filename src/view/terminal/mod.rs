@@ -14,6 +14,7 @@ const SITES: usize = 5;
 
 pub fn render(report: &Report) -> String {
     let mut lines = vec![format!("Verdict: {}", report.verdict)];
+    lines.extend(report.notices.iter().map(|notice| format!("note: {}", inert(notice))));
     findings::list(&report.findings, report.processes.len() > 1, &mut lines);
     lines.extend(report.outliers.iter().map(|outlier| format!("\n{}", outlier.sentence())));
     lines.push(String::new());

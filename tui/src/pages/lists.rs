@@ -39,10 +39,18 @@ impl App {
                 ]
             },
         );
+        self.draw_notices(canvas, below(area, height + 2));
+    }
+
+    /// Returns how many rows they take.
+    pub(super) fn draw_notices(&self, canvas: &mut Canvas, area: Rect) -> usize {
         let options =
             textwrap::Options::new(area.width.into()).initial_indent(" note: ").subsequent_indent("   ");
-        let notes = self.run.notices.iter().flat_map(|note| textwrap::wrap(note, &options));
-        notes.enumerate().for_each(|(row, line)| canvas.line(area, height + 2 + row, line.as_ref()));
+        let lines = Vec::from_iter(self.run.notices.iter().flat_map(|note| textwrap::wrap(note, &options)));
+        for (row, line) in lines.iter().enumerate() {
+            canvas.line(area, row, line.as_ref());
+        }
+        lines.len()
     }
 
     pub(super) fn draw_output(&self, canvas: &mut Canvas, area: Rect) {

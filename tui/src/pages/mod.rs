@@ -108,11 +108,18 @@ impl App {
             Layout::vertical([Constraint::Length(2), Constraint::Fill(1), Constraint::Length(1)])
                 .areas(self.area);
         self.draw_head(&mut canvas, head);
+        // Without a picture there is no Processes page, and the notes may say why.
+        let notes_height = if self.picture.is_none() { self.draw_notices(&mut canvas, body) } else { 0 };
+        let body = below(body, notes_height);
         match (&self.mode, self.page, &self.picture) {
             (Mode::Help | Mode::Finding(_) | Mode::Site(_), ..) => self.draw_details(&mut canvas, body),
             (_, Page::Output, _) => self.draw_output(&mut canvas, body),
             (.., None) if self.run.is_running => {
                 canvas.line(body, 1, Span::styled(" Waiting for the job to use the GPU. Its output:", QUIET));
+                self.draw_output(&mut canvas, below(body, 3));
+            }
+            (.., None) if !self.run.notices.is_empty() => {
+                canvas.line(body, 1, " There is no trace to show. The job's output:");
                 self.draw_output(&mut canvas, below(body, 3));
             }
             (.., None) if self.control != Control::None => {
