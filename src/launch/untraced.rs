@@ -80,7 +80,7 @@ fn notice(pids: &BTreeSet<u32>, missing: Missing, reason: &str) -> String {
     let listed = Vec::from_iter(pids.iter().take(MOST_LISTED_PIDS).map(u32::to_string)).join(", ");
     let subject = match pids.len() {
         1 => format!("process {listed} is"),
-        ..=MOST_LISTED_PIDS => format!("processes {listed} are"),
+        2..=MOST_LISTED_PIDS => format!("processes {listed} are"),
         all => format!("processes {listed} and {} more are", all - MOST_LISTED_PIDS),
     };
     match missing {

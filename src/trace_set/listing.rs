@@ -131,7 +131,7 @@ pub fn notice_of_strays(names: &[String]) -> Option<String> {
     match names.len() {
         0 => None,
         1 => Some(format!("skipped {listed}: it is no trace of this run")),
-        ..=LISTED_STRAYS => Some(format!("skipped {listed}: they are no traces of this run")),
+        2..=LISTED_STRAYS => Some(format!("skipped {listed}: they are no traces of this run")),
         all => Some(format!(
             "skipped {listed} and {}: they are no traces of this run",
             count((all - LISTED_STRAYS) as u64, "other file")
