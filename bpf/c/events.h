@@ -1,7 +1,9 @@
 /* The maps, and how events get out.
  *
  * A probe can be preempted, so there is no per-CPU scratch space. What is long goes out in pieces, which the
- * loader joins thread by thread. Loops call global functions, which the verifier checks only once. */
+ * loader joins thread by thread. Loops call global functions, which the verifier checks only once.
+ *
+ * Linux 6.1 refuses a map's key or value that points into a global function's argument: copy it to a local. */
 #pragma once
 
 #include "kernel.h"

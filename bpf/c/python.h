@@ -144,7 +144,8 @@ __noinline int name_stack(Walk *walk, const Python *python, u64 *last_state, int
   /* An address means one code object only until one dies. */
   walk->hash = stir(stir(0x9e3779b97f4a7c15, walk->origin.epoch), walk->origin.deaths);
   for (int round = 0; round < FRAMES_PER_ROUND && hash_round(walk, python); round++) {}
-  if (!always && bpf_map_lookup_elem(&stacks, &walk->hash)) return 0;
+  u64 fingerprint = walk->hash;
+  if (!always && bpf_map_lookup_elem(&stacks, &fingerprint)) return 0;
 
   walk->frame = innermost;
   walk->failed = !has_room_for_stacks();
@@ -155,12 +156,12 @@ __noinline int name_stack(Walk *walk, const Python *python, u64 *last_state, int
     walk->failed = 1;
     return walk->hash = 0;
   }
-  event->fingerprint = walk->hash;
+  event->fingerprint = fingerprint;
   event->deaths = walk->origin.deaths;
   event->cframe = python->thread_cframe ? word_at(state + python->thread_cframe) : 0;
   event->goes_on = walk->frame != 0;
   finish(event);
   u8 known = 1;
-  bpf_map_update_elem(&stacks, &walk->hash, &known, BPF_ANY);
+  bpf_map_update_elem(&stacks, &fingerprint, &known, BPF_ANY);
   return 0;
 }
