@@ -1,27 +1,41 @@
 """Starts jobs and attaches to them."""
 
 import json
+import re
 import signal
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 
 import pytest
 from harness import ENVIRONMENT, GPULEAK, TIMEOUT, Traced, device, gpuleak, wait_until
 
-CAP_SYS_PTRACE, CAP_SYS_ADMIN = 19, 21
+CAP_SETPCAP = 8
+
+
+@cache
+def why_no_uprobes():
+    """gpuleak's own reason, or None. It loads no probe for this, so a probe that is refused fails its tests."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = gpuleak("trace", "--backend", "ebpf", "--", "true", cwd=folder)
+    refusal = re.search(r"only PyTorch's allocator is traced: ([^;]*)", result.stderr)
+    return refusal and refusal[1]
 
 
 def has_privilege():
-    with open("/proc/self/status") as status, open("/proc/self/uid_map") as users:
-        held = next(int(line.split()[1], 16) for line in status if line.startswith("CapEff"))
-        return held >> CAP_SYS_PTRACE & held >> CAP_SYS_ADMIN & 1 and users.read().split()[2] == "4294967295"
+    return why_no_uprobes() is None
 
 
-needs_privilege = pytest.mark.skipif(
-    not has_privilege(), reason="uprobes need CAP_SYS_ADMIN and CAP_SYS_PTRACE"
-)
+def can_drop_capabilities():
+    held = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
+    return int(held[1], 16) >> CAP_SETPCAP & 1
+
+
+needs_privilege = pytest.mark.skipif(not has_privilege(), reason=why_no_uprobes() or "")
 # Put before a command, it takes every capability away.
-UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if has_privilege() else []
+UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if can_drop_capabilities() else []
 
 
 @contextmanager

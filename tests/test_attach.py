@@ -1,6 +1,7 @@
 """gpuleak attach, with the kernel's real uprobes."""
 
 import ctypes
+import errno
 import json
 import os
 import pickle
@@ -34,6 +35,7 @@ from harness import (
 )
 
 ON_REQUEST = JOBS / "on_request.py"
+SYS_BPF = 321
 PLAIN = {"GPULEAK_PLAIN_UPROBES": "1"}
 CHURNS = """
     import sys, probe
@@ -218,7 +220,7 @@ def held_by_kernel(process):
 
 
 def is_in_kernel(command, number):
-    descriptor = ctypes.CDLL(None).syscall(321, command, (ctypes.c_uint32 * 3)(number, 0, 0), 12)
+    descriptor = ctypes.CDLL(None).syscall(SYS_BPF, command, (ctypes.c_uint32 * 3)(number, 0, 0), 12)
     return descriptor >= 0 and os.close(descriptor) is None
 
 
@@ -324,12 +326,40 @@ def test_losses_are_counted_by_cause_while_gpuleak_is_stopped(tmp_path, probe):
     assert not traced.report["complete"] and "full ring" in traced.result.stderr
 
 
-def test_without_privilege_one_message_names_what_is_missing_and_the_cure(tmp_path):
-    with started("sleep", 60) as sleeper:
-        result = run(*UNPRIVILEGED, GPULEAK, "attach", sleeper.pid, cwd=tmp_path)
+def refusal_of(folder, *command):
+    """The one message of an attach that fails, and leaves no file."""
+    files = set(folder.iterdir())
+    with started("sleep", 600) as sleeper:
+        result = run(*command, "attach", sleeper.pid, cwd=folder)
     (message,) = result.stderr.splitlines()
-    assert result.returncode == 2 and not list(tmp_path.iterdir())
+    assert result.returncode == 2 and set(folder.iterdir()) == files
+    return message
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/btf/vmlinux").exists(), reason="no privilege helps on this kernel")
+def test_without_privilege_one_message_names_what_is_missing_and_the_cure(tmp_path):
+    message = refusal_of(tmp_path, *UNPRIVILEGED, GPULEAK)
     assert all(word in message for word in ["sudo", "Docker", "Kubernetes", "SYS_ADMIN"])
+
+
+@needs_privilege
+def test_root_is_told_that_the_verifier_refused_a_probe(tmp_path):
+    # In this copy, probes end with "w1 = 0; exit" in the place of "w0 = 0; exit", and so return nothing.
+    sound, faulty = (bytes.fromhex(f"b4{register}000000000000 9500000000000000") for register in ("00", "01"))
+    copy = Path(shutil.copy(GPULEAK, tmp_path))
+    assert sound in copy.read_bytes()
+    copy.write_bytes(copy.read_bytes().replace(sound, faulty))
+    message = refusal_of(tmp_path, copy)
+    assert f"the verifier of this kernel, {os.uname().release}, refused" in message
+    assert "R0" in message and "sudo" not in message
+
+
+@needs_privilege
+def test_root_under_a_filter_that_refuses_ebpf_is_not_told_to_use_sudo(tmp_path):
+    flags = [f"-DCALL={SYS_BPF}", f"-DACTION=SECCOMP_RET_ERRNO|{errno.EPERM}"]
+    run("gcc", *flags, ROOT / "tests/native/confine.c", "-o", tmp_path / "confine", check=True)
+    message = refusal_of(tmp_path, tmp_path / "confine", GPULEAK)
+    assert "seccomp" in message and "verifier" not in message and "sudo" not in message
 
 
 @pytest.mark.parametrize(

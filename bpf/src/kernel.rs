@@ -5,14 +5,14 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use libbpf_rs::{
-    ErrorKind, Link, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, ProgramAttachType, ProgramInput,
-    ProgramMut, RingBuffer, RingBufferBuilder, UprobeMultiOpts, UprobeOpts,
+    Link, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, ProgramAttachType, ProgramInput, ProgramMut,
+    RingBuffer, RingBufferBuilder, UprobeMultiOpts, UprobeOpts,
 };
 
-use crate::machine;
 use crate::shared::{Process, Python};
+use crate::{machine, refusal};
 
 const PROBES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probes.o"));
 const TRACEPOINTS: [(&str, &str); 3] =
@@ -46,18 +46,7 @@ impl Kernel {
     pub fn load() -> Result<Self> {
         machine::check_privilege()?;
         let has_joint_links = machine::has_joint_links();
-        let object = load(has_joint_links).map_err(|error| match error.kind() {
-            ErrorKind::PermissionDenied => anyhow!(
-                "the kernel refused eBPF ({error}), as under a seccomp profile, a security module or lockdown; {}",
-                machine::CURE
-            ),
-            _ => anyhow!(
-                "this kernel, {}, did not take gpuleak's probes ({error}); they need {} or later, also under Docker or \
-                 Kubernetes, where the kernel is the host's. gpuleak trace works on any",
-                machine::kernel_release(),
-                machine::OLDEST_KERNEL
-            ),
-        })?;
+        let object = load(has_joint_links).map_err(|error| refusal::explain(&error))?;
         Self {
             has_return_probes: machine::are_return_probes_safe(),
             has_joint_links,
@@ -160,10 +149,7 @@ impl Drop for Kernel {
 }
 
 fn load(has_joint_links: bool) -> libbpf_rs::Result<Object> {
-    // The verifier's log is for whoever works on the probes.
-    if std::env::var_os("GPULEAK_BPF_LOG").is_none() {
-        libbpf_rs::set_print(None);
-    }
+    refusal::watch_libbpf();
     let mut object = ObjectBuilder::default().name("gpuleak")?.open_memory(PROBES)?;
     for mut program in object.progs_mut() {
         if has_joint_links && program.section() == OsStr::new("uprobe") {

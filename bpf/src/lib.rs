@@ -8,6 +8,7 @@ mod outbox;
 mod process;
 mod procfs;
 mod python;
+mod refusal;
 mod space;
 mod stacks;
 mod threads;

@@ -11,10 +11,10 @@ const CAP_SYS_ADMIN: u32 = 21;
 const FIRST_USER_NAMESPACE: &str = "user:[4026531837]";
 const SYS_URETPROBE: libc::c_long = 335;
 
-pub const CURE: &str = "run gpuleak with sudo. For a job in a container, run it on the host, or give the container \
+const CURE: &str = "run gpuleak with sudo. For a job in a container, run it on the host, or give the container \
     the rights: in Docker --cap-add SYS_ADMIN --cap-add SYS_PTRACE, in Kubernetes the same two under \
     securityContext.capabilities.add, or kubectl debug --target with --profile=sysadmin";
-pub const OLDEST_KERNEL: &str = "Linux 5.15";
+pub const OLDEST_TESTED_KERNEL: &str = "Linux 6.1";
 
 pub fn kernel_release() -> String {
     fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().into()
@@ -26,8 +26,10 @@ fn version(release: &str) -> (u32, u32) {
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
 }
 
-/// Names all that is missing, and the cure. It loads nothing.
+/// Names what is missing, and the cure. It loads nothing.
 pub fn check_privilege() -> Result<()> {
+    // These come first, as no privilege makes up for them.
+    check_kernel_features()?;
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let held =
         status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
@@ -40,16 +42,20 @@ pub fn check_privilege() -> Result<()> {
             "uprobes need the host's root, and this is the root of a user namespace, as in a rootless container; {CURE}"
         );
     }
+    Ok(())
+}
+
+fn check_kernel_features() -> Result<()> {
     let features = [
         ("/sys/bus/event_source/devices/uprobe", "uprobes (CONFIG_UPROBE_EVENTS)"),
         ("/sys/kernel/btf/vmlinux", "BTF (CONFIG_DEBUG_INFO_BTF)"),
     ];
     let missing = features.iter().filter(|(path, _)| !Path::new(path).exists()).map(|(_, name)| *name);
-    let missing = missing.collect::<Vec<_>>().join(" and ");
+    let missing = missing.collect::<Vec<_>>().join(" and no ");
     ensure!(
         missing.is_empty(),
-        "this kernel, {}, shows no {missing} under /sys; use a distribution's kernel from {OLDEST_KERNEL} on, and in \
-         Docker or Kubernetes a runtime other than gVisor. gpuleak trace needs neither",
+        "this kernel, {}, shows no {missing} under /sys; use a distribution's kernel from {OLDEST_TESTED_KERNEL} on, \
+         and in Docker or Kubernetes a runtime other than gVisor. gpuleak trace needs neither",
         kernel_release()
     );
     Ok(())

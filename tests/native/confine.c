@@ -5,12 +5,17 @@
 #include <unistd.h>
 
 #define SYS_URETPROBE 335
+/* The compiler's flags may name another call and action. */
+#ifndef CALL
+#define CALL SYS_URETPROBE
+#define ACTION SECCOMP_RET_KILL_PROCESS
+#endif
 
 int main(int count, char **words) {
   struct sock_filter steps[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_URETPROBE, 0, 1),
-      BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, CALL, 0, 1),
+      BPF_STMT(BPF_RET, ACTION),
       BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
   };
   struct sock_fprog filter = {sizeof steps / sizeof *steps, steps};
