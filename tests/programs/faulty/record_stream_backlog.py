@@ -11,6 +11,9 @@ from twin import FIXED, reading
 def main():
     side = torch.cuda.Stream()
     total = torch.zeros(2048, 1024, device="cuda")
+    # CUDA loads a kernel at its first launch, and that may wait for every stream.
+    total += torch.randn(2048, 1024, device="cuda")
+    torch.cuda.synchronize()
     with torch.cuda.stream(side):
         torch.cuda._sleep(1_500_000_000)  # Stands for a slow collective.
     for _ in range(30):
