@@ -114,6 +114,12 @@ def test_bad_variable_is_named() -> None:
     assert result.stderr == "gpusim: GPUSIM_MEMORY_BYTES must be a whole number, not '1GiB'\n"
 
 
+def test_bad_platform_is_named() -> None:
+    result = run(SCENARIOS, "devices", GPUSIM_PLATFORM="MIG")
+    assert result.returncode == 2
+    assert result.stderr == "gpusim: GPUSIM_PLATFORM must be mig, mps or wsl, not 'MIG'\n"
+
+
 def test_unbuilt_libraries_say_what_to_do_but_help_works(tmp_path: Path) -> None:
     result = run("true", GPUSIM_LIB=str(tmp_path))
     assert result.returncode == 2
@@ -246,7 +252,7 @@ def test_random_calls_reach_every_memory_callback() -> None:
     exits = re.findall(r"exit \w+ id=(\d+) .* result=(\d+)", "\n".join(lines))
     wanted = """243 244 245 371  598 599 600 601 611 612  602 607 608 616  547 548 549 550 551 552 554 555 565
         39 294 38 301 379 302  329 567 330  272 274 89 347 349  638 639 640 514 515 539 540 497 498
-        11 322 386 387 544 389 545"""
+        11 322 386 387 544 389 545  541 712 720 721 723 801 802"""
     assert set(wanted.split()) <= {call for call, result in exits if result == "0"}
     assert {call for call, result in exits if result != "0"} == {"243", "371", "598", "549", "39"}
 
@@ -351,6 +357,20 @@ def test_free_waits_for_a_busy_stream() -> None:
         print(*look())
     """
     assert output(sys.executable, "-c", program) == [f"0 {16 << 20}", "0 0"]
+
+
+def test_waiting_for_the_device_spoils_pytorchs_capture() -> None:
+    program = """if True:
+        import torch
+        tensor = torch.ones(1, device="cuda")
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            torch.cuda.synchronize()
+    """
+    errors = re.findall(r"CUDA error: (.*)", run(sys.executable, "-c", program).stderr)
+    assert errors[:2] == [
+        "operation not permitted when stream is capturing",
+        "an earlier error invalidated the capture",
+    ]
 
 
 def test_two_ranks(tmp_path: Path) -> None:

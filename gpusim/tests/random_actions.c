@@ -6,6 +6,8 @@
 
 #define DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
+pthread_rwlock_t capture_lock = PTHREAD_RWLOCK_INITIALIZER;
+
 static size_t any_size(void) {
   return 1 + below(below(2) ? 4 * KiB : 4 * MiB);
 }
@@ -122,6 +124,27 @@ static void own_pool(CUdevice device) {
   keep(POOL, (uintptr_t)pool, 0);
 }
 
+static void default_pool_elsewhere(CUdevice device) {
+  int devices;
+  TRY(cuDeviceGetCount(&devices));
+  CUmemLocation location = {CU_MEM_LOCATION_TYPE_DEVICE, below(devices)};
+  CUmemAllocationType type =
+      below(2) ? CU_MEM_ALLOCATION_TYPE_PINNED : CU_MEM_ALLOCATION_TYPE_MANAGED;
+  if (below(3) == 0) {
+    location = (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST, 0};
+  }
+  CUmemoryPool pool;
+  CUdeviceptr address;
+  /* Another thread could destroy a device's current pool at any moment. */
+  bool can_be_replaced =
+      location.type == CU_MEM_LOCATION_TYPE_DEVICE && type == CU_MEM_ALLOCATION_TYPE_PINNED;
+  TRY((can_be_replaced || below(2) ? cuMemGetDefaultMemPool : cuMemGetMemPool)(&pool, &location,
+                                                                               type));
+  if (TRY(cuMemAllocFromPoolAsync(&address, any_size(), pool, NULL))) {
+    keep(ORDERED, address, 0);
+  }
+}
+
 static void virtual_at(CUmemLocation location) {
   bool shared = location.type == CU_MEM_LOCATION_TYPE_DEVICE && below(3) == 0;
   CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -176,17 +199,34 @@ static void launch_once(CUgraph graph, CUdeviceptr survivor) {
 
 static void captured_graph(CUdevice device) {
   CUgraph graph;
-  CUdeviceptr temporary, survivor;
+  CUdeviceptr outside, temporary, survivor;
   CUstream stream;
   TRY(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-  EITHER(cuStreamBeginCapture_v2, cuStreamBeginCapture_v2_ptsz, stream,
-         CU_STREAM_CAPTURE_MODE_RELAXED);
+  pthread_rwlock_rdlock(&capture_lock);
+  /* A global capture would prohibit the other threads' calls. */
+  CUstreamCaptureMode mode =
+      below(2) ? CU_STREAM_CAPTURE_MODE_RELAXED : CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+  if (below(2)) {
+    EITHER(cuStreamBeginCapture_v2, cuStreamBeginCapture_v2_ptsz, stream, mode);
+  } else {
+    TRY(cuGraphCreate(&graph, 0));
+    EITHER(cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph_ptsz, stream, graph, NULL, NULL,
+           0, mode);
+  }
+  CUstreamCaptureMode own_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  TRY(cuThreadExchangeStreamCaptureMode(&own_mode));
+  bool has_outside = EITHER(cuMemAllocAsync, cuMemAllocAsync_ptsz, &outside, any_size(), NULL);
+  TRY(cuThreadExchangeStreamCaptureMode(&own_mode));
   EITHER(cuMemAllocAsync, cuMemAllocAsync_ptsz, &temporary, any_size(), stream);
   EITHER(cuMemAllocAsync, cuMemAllocAsync_ptsz, &survivor, any_size(), stream);
   EITHER(cuMemFreeAsync, cuMemFreeAsync_ptsz, temporary, stream);
   EITHER(cuStreamEndCapture, cuStreamEndCapture_ptsz, stream, &graph);
+  pthread_rwlock_unlock(&capture_lock);
   TRY(cuStreamDestroy_v2(stream));
   launch_once(graph, survivor);
+  if (has_outside) {
+    keep(ORDERED, outside, 0);
+  }
 }
 
 static void built_graph(CUdevice device) {
@@ -196,13 +236,27 @@ static void built_graph(CUdevice device) {
   TRY(cuGraphCreate(&graph, 0));
   TRY(cuGraphAddMemAllocNode(&first, graph, NULL, 0, &wanted));
   TRY(cuGraphAddMemFreeNode(&second, graph, &first, 1, wanted.dptr));
-  TRY(cuGraphAddMemAllocNode(&first, graph, &second, 1, &wanted));
-  launch_once(graph, wanted.dptr);
+  CUgraphNodeParams last = {.type = CU_GRAPH_NODE_TYPE_MEM_ALLOC,
+                            .alloc = {.poolProps = pool_on(device), .bytesize = any_size()}};
+  TRY(below(2) ? cuGraphAddNode(&first, graph, &second, 1, &last)
+               : cuGraphAddNode_v2(&first, graph, &second, NULL, 1, &last));
+  launch_once(graph, last.alloc.dptr);
 }
 
-Action *const actions[] = {
-    plain,   pitched,  managed,           pinned,          registered,     arrays,     ipc,
-    ordered, own_pool, virtual_on_device, virtual_on_host, captured_graph, built_graph};
+Action *const actions[] = {plain,
+                           pitched,
+                           managed,
+                           pinned,
+                           registered,
+                           arrays,
+                           ipc,
+                           ordered,
+                           own_pool,
+                           virtual_on_device,
+                           virtual_on_host,
+                           captured_graph,
+                           built_graph,
+                           default_pool_elsewhere};
 const size_t action_count = ARRAY_LENGTH(actions);
 
 void allocate_too_much(CUdevice device) {

@@ -79,7 +79,9 @@ static void give_reserves_back(CUdevice device) {
   CUmemoryPool pool;
   switch (below(4)) {
   case 0:
+    pthread_rwlock_wrlock(&capture_lock);
     TRY(cuCtxSynchronize());
+    pthread_rwlock_unlock(&capture_lock);
     break;
   case 1:
     EITHER(cuStreamSynchronize, cuStreamSynchronize_ptsz, NULL);

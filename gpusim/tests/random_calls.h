@@ -3,6 +3,7 @@
 
 #include "common/all_forms.h"
 
+#include <pthread.h>
 #include <stdbool.h>
 
 #include "common/simulator.h"
@@ -38,6 +39,9 @@ bool succeeded(CUresult result, const char *call);
 uint64_t below(uint64_t limit);
 void keep(Kind kind, uint64_t value, size_t size);
 void free_item(Item item);
+
+/* Read-locked during a capture. Waiting for a whole context would invalidate that. */
+extern pthread_rwlock_t capture_lock;
 
 /* Each leaves something alive. */
 extern Action *const actions[];

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 #include <cupti.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -86,6 +87,89 @@ static void rule_graphs(void) {
   OK(cudaFree(address));
   OK(cudaDeviceGraphMemTrim(0));
   EQUAL(taken(), 0);
+}
+
+static void *read_pool_in_mode(void *mode) {
+  cudaMemPool_t pool;
+  OK(cudaThreadExchangeStreamCaptureMode(mode));
+  OK(cudaDeviceGetDefaultMemPool(&pool, 0));
+  intptr_t error = cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &(uint64_t){0});
+  OK(cuThreadExchangeStreamCaptureMode(mode));
+  return (void *)error;
+}
+
+static intptr_t on_another_thread(void *(*work)(void *), void *argument) {
+  pthread_t thread;
+  void *result;
+  OK(pthread_create(&thread, NULL, work, argument));
+  OK(pthread_join(thread, &result));
+  return (intptr_t)result;
+}
+
+static void end_capture(cudaStream_t stream, bool is_invalidated) {
+  enum cudaStreamCaptureStatus status;
+  cudaGraph_t graph;
+  OK(cudaStreamIsCapturing(stream, &status));
+  EQUAL(status,
+        is_invalidated ? cudaStreamCaptureStatusInvalidated : cudaStreamCaptureStatusActive);
+  EQUAL(cudaStreamEndCapture(stream, &graph),
+        is_invalidated ? cudaErrorStreamCaptureInvalidated : cudaSuccess);
+  EQUAL(graph == NULL, is_invalidated);
+}
+
+static void rule_capture_modes(void) {
+  /* By the capture's mode, then the calling thread's: global, thread-local, relaxed. */
+  static const bool on_own_thread[3][3] = {{1, 1, 0}, {1, 1, 0}, {0, 0, 0}};
+  static const bool on_other_thread[3][3] = {{1, 0, 0}, {0, 0, 0}, {0, 0, 0}};
+  cudaStream_t stream;
+  OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  for (int capture = 0; capture < 3; capture++) {
+    for (int caller = 0; caller < 3; caller++) {
+      bool prohibited = on_own_thread[capture][caller];
+      OK(cudaStreamBeginCapture(stream, capture));
+      EQUAL(read_pool_in_mode(&(int){caller}), prohibited * cudaErrorStreamCaptureUnsupported);
+      end_capture(stream, prohibited);
+
+      prohibited = on_other_thread[capture][caller];
+      OK(cudaStreamBeginCapture(stream, capture));
+      EQUAL(on_another_thread(read_pool_in_mode, &(int){caller}),
+            prohibited * cudaErrorStreamCaptureUnsupported);
+      end_capture(stream, prohibited);
+    }
+  }
+}
+
+static void *end_capture_here(void *stream) {
+  return (void *)(intptr_t)cudaStreamEndCapture(stream, &(cudaGraph_t){0});
+}
+
+static void rule_prohibited_calls(void) {
+  cudaStream_t stream, other;
+  cudaEvent_t event;
+  void *address, *unused;
+  OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  OK(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking));
+  OK(cudaEventCreate(&event));
+  OK(cudaMalloc(&address, 1));
+#define INVALIDATES(mode, call, error)                                                             \
+  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureMode##mode));                                 \
+  EQUAL(call, cudaError##error);                                                                   \
+  end_capture(stream, true)
+  INVALIDATES(Global, cudaMalloc(&unused, 1), StreamCaptureUnsupported);
+  INVALIDATES(Global, cudaMallocHost(&unused, 1), StreamCaptureUnsupported);
+  INVALIDATES(Global, cudaMallocAsync(&unused, 1, other), StreamCaptureUnsupported);
+  INVALIDATES(Global, cudaFree(address), StreamCaptureUnsupported);
+  INVALIDATES(Global, cudaStreamSynchronize(other), StreamCaptureUnsupported);
+  INVALIDATES(Global, cudaEventQuery(event), StreamCaptureUnsupported);
+  INVALIDATES(Relaxed, cudaStreamSynchronize(stream), StreamCaptureUnsupported);
+  INVALIDATES(Relaxed, cudaDeviceSynchronize(), StreamCaptureUnsupported);
+  INVALIDATES(Relaxed, cudaEventRecord(event, stream) ?: cudaEventQuery(event), CapturedEvent);
+  EQUAL(device().plain, 1);
+
+  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+  OK(on_another_thread(end_capture_here, stream));
+  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  EQUAL(on_another_thread(end_capture_here, stream), cudaErrorStreamCaptureWrongThread);
 }
 
 static int notices;
@@ -220,10 +304,15 @@ int main(int argc, char **argv) {
     const char *name;
     void (*check)(void);
   } rules[] = {
-      {"contexts", rule_contexts},       {"driver_alone", rule_driver_alone},
-      {"fatal_error", rule_fatal_error}, {"graphs", rule_graphs},
-      {"lookup", rule_lookup},           {"pools", rule_pools},
+      {"contexts", rule_contexts},
+      {"driver_alone", rule_driver_alone},
+      {"fatal_error", rule_fatal_error},
+      {"graphs", rule_graphs},
+      {"lookup", rule_lookup},
+      {"pools", rule_pools},
       {"references", rule_references},
+      {"capture_modes", rule_capture_modes},
+      {"prohibited_calls", rule_prohibited_calls},
   };
   for (size_t i = 0; argc == 2 && i < ARRAY_LENGTH(rules); i++) {
     if (strcmp(argv[1], rules[i].name) == 0) {

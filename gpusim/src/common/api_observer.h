@@ -31,4 +31,6 @@ typedef struct {
   void (*resource)(CUpti_CallbackIdResource id, CUcontext context);
 } ApiObserver;
 
-void gpusim_set_api_observer(const ApiObserver *observer);
+/* The driver has one slot, however many copies of CUPTI are loaded. False if it is taken. */
+bool gpusim_add_api_observer(const ApiObserver *observer);
+void gpusim_remove_api_observer(const ApiObserver *observer);

@@ -34,15 +34,31 @@ int installed_device_count(void) {
   return min_size(setting("GPUSIM_DEVICES", 1), MAX_DEVICES);
 }
 
-void device_uuid(int installed_index, char bytes[16]) {
+Platform platform(void) {
+  static const char *const names[] = {[PLATFORM_PLAIN] = "",
+                                      [PLATFORM_MIG] = "mig",
+                                      [PLATFORM_MPS] = "mps",
+                                      [PLATFORM_WSL] = "wsl"};
+  const char *name = getenv("GPUSIM_PLATFORM") ?: "";
+  for (Platform known = 0; known < ARRAY_LENGTH(names); known++) {
+    if (strcmp(name, names[known]) == 0) {
+      return known;
+    }
+  }
+  fprintf(stderr, "gpusim: GPUSIM_PLATFORM must be mig, mps or wsl, not '%s'\n", name);
+  _exit(2);
+}
+
+void device_uuid(int installed_index, bool of_instance, char bytes[16]) {
   strncpy(bytes, "gpusim", 16);
+  bytes[14] = of_instance;
   bytes[15] = installed_index + 1;
 }
 
-void device_uuid_text(int installed_index, char text[UUID_TEXT_SIZE]) {
+void device_uuid_text(int installed_index, bool of_instance, char text[UUID_TEXT_SIZE]) {
   char bytes[16];
-  device_uuid(installed_index, bytes);
-  text = stpcpy(text, "GPU");
+  device_uuid(installed_index, of_instance, bytes);
+  text = stpcpy(text, of_instance ? "MIG" : "GPU");
   for (int i = 0; i < 16; i++) {
     if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) {
       *text++ = '-';

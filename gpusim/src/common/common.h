@@ -1,6 +1,7 @@
 /* Helpers that are linked into every library, and exported by none. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define KiB ((size_t)1 << 10)
@@ -8,6 +9,7 @@
 #define GiB ((size_t)1 << 30)
 #define MAX_DEVICES 16
 #define DEFAULT_CAPACITY (40 * GiB)
+#define DEVICE_NAME "gpusim simulated GPU"
 #define UUID_TEXT_SIZE sizeof "GPU-00000000-0000-0000-0000-000000000000"
 
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
@@ -32,9 +34,14 @@ size_t setting(const char *name, size_t fallback);
 /* The devices of the simulated machine, whatever CUDA_VISIBLE_DEVICES says. */
 int installed_device_count(void);
 
-/* A device's UUID, as the driver gives it and as NVML spells it. */
-void device_uuid(int installed_index, char bytes[16]);
-void device_uuid_text(int installed_index, char text[UUID_TEXT_SIZE]);
+typedef enum { PLATFORM_PLAIN, PLATFORM_MIG, PLATFORM_MPS, PLATFORM_WSL } Platform;
+
+/* What GPUSIM_PLATFORM names. Anything else ends the process. */
+Platform platform(void);
+
+/* The UUID of a device or of its MIG instance, as the driver gives it and as NVML spells it. */
+void device_uuid(int installed_index, bool of_instance, char bytes[16]);
+void device_uuid_text(int installed_index, bool of_instance, char text[UUID_TEXT_SIZE]);
 
 /* Zeroed host memory. It aborts rather than return NULL. */
 void *allocate_zeroed(size_t size);

@@ -72,7 +72,7 @@ CUresult cuArray3DCreate_v2(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape
 }
 
 CUresult cuArrayDestroy(CUarray array) {
-  return WITH_CALLBACKS(cuArrayDestroy, destroy(array, REGION_ARRAY), array);
+  return WITH_CALLBACKS(cuArrayDestroy, UNSAFE_IN_CAPTURE(destroy(array, REGION_ARRAY)), array);
 }
 
 CUresult cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape,
@@ -82,5 +82,6 @@ CUresult cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESC
 }
 
 CUresult cuMipmappedArrayDestroy(CUmipmappedArray array) {
-  return WITH_CALLBACKS(cuMipmappedArrayDestroy, destroy(array, REGION_MIPMAPPED), array);
+  return WITH_CALLBACKS(cuMipmappedArrayDestroy,
+                        UNSAFE_IN_CAPTURE(destroy(array, REGION_MIPMAPPED)), array);
 }

@@ -15,13 +15,10 @@ static CUresult read_books(Books *books) {
     case REGION_MIPMAPPED:
       device->array += region->requested_size;
       break;
-    case REGION_POOLED:
-      device->stream_ordered += region->requested_size;
-      break;
     case REGION_HOST:
       books->pinned += region->requested_size;
       break;
-    default: /* addresses only, or another's memory */
+    default: /* a pool's, addresses only, or another's memory */
       break;
     }
   }

@@ -12,7 +12,8 @@ static size_t capacity;
 
 /* An entry is an index, or the start of exactly one UUID. Negative if it names no device. */
 static int find_installed(const char *entry, int installed) {
-  if (strncmp(entry, "GPU-", 4) != 0) {
+  bool is_instance = platform() == PLATFORM_MIG && strncmp(entry, "MIG-", 4) == 0;
+  if (!is_instance && strncmp(entry, "GPU-", 4) != 0) {
     char *end;
     long index = strtol(entry, &end, 10);
     return end != entry && index >= 0 && index < installed ? index : -1;
@@ -20,7 +21,7 @@ static int find_installed(const char *entry, int installed) {
   int found = -1, matches = 0;
   for (int index = 0; index < installed; index++) {
     char uuid[UUID_TEXT_SIZE];
-    device_uuid_text(index, uuid);
+    device_uuid_text(index, is_instance, uuid);
     if (strncmp(entry, uuid, strcspn(entry, ",")) == 0) {
       found = index;
       matches++;
@@ -86,18 +87,21 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
   if (length <= 0) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  snprintf(name, length, "gpusim simulated GPU");
+  snprintf(name, length, DEVICE_NAME);
   return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
   RETURN_IF_ERROR(check_device(device));
-  device_uuid(installed_index(device), uuid->bytes);
+  device_uuid(installed_index(device), platform() == PLATFORM_MIG, uuid->bytes);
   return CUDA_SUCCESS;
 }
 
+/* Under MIG, the first form names the whole card. */
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
-  return cuDeviceGetUuid_v2(uuid, device);
+  RETURN_IF_ERROR(check_device(device));
+  device_uuid(installed_index(device), false, uuid->bytes);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {

@@ -3,6 +3,7 @@
 
 #include "common/all_forms.h"
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -56,6 +57,9 @@
 #define WITH_CALLBACKS(function, work, ...)                                                        \
   WITH_CALLBACKS_UNLOCKED(function, LOCKED(work), __VA_ARGS__)
 
+/* `work`, unless a capture prohibits potentially unsafe calls. */
+#define UNSAFE_IN_CAPTURE(work) (check_capture_modes() ?: (work))
+
 typedef enum {
   REGION_PLAIN,
   REGION_MANAGED,
@@ -99,7 +103,12 @@ typedef struct Region {
 struct CUgraph_st {
   unsigned long long capture_id;
   _Atomic bool capturing;
+  _Atomic bool invalidated;
   CUstream origin; /* where the capture began */
+  CUdevice device;
+  CUstreamCaptureMode mode;
+  pthread_t thread;
+  CUgraph next_capture;
   bool destroyed;
   int executables;
   struct CUgraphNode_st *first, *last;
@@ -119,6 +128,13 @@ void notify_resource(CUpti_CallbackIdResource id, CUcontext context);
 /* context.c */
 CUcontext current_context(void);
 CUresult check_context(void);
+
+/* capture.c. A check that fails invalidates the captures that it conflicts with. */
+/* For what cuda.h calls a potentially unsafe call, which the modes of capture may prohibit. */
+CUresult check_capture_modes(void);
+/* For waiting on a whole device, which no mode allows during a capture there. */
+CUresult check_no_capture(CUdevice device);
+CUresult invalidate_capture(CUgraph graph, CUresult error);
 
 /* streams.c */
 CUresult check_stream(CUstream stream);
@@ -185,6 +201,7 @@ void add_pools_to_books(Books *books);
 
 /* graphs.c */
 CUresult add_allocation_node(CUgraph graph, CUdevice device, size_t size, CUdeviceptr *address);
+CUresult check_graph(CUgraph graph);
 CUresult add_free_node(CUgraph graph, CUdeviceptr address);
 void free_graph_allocation(Region *region);
 void add_graphs_to_books(Books *books);

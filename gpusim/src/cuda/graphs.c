@@ -28,6 +28,7 @@ static void append_node(CUgraph graph, Region *region, bool allocates) {
 }
 
 CUresult add_allocation_node(CUgraph graph, CUdevice device, size_t size, CUdeviceptr *address) {
+  REQUIRE(!graph->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
   Region *region = arena_insert((Region){.kind = REGION_GRAPH,
                                          .device = device,
                                          .requested_size = size,
@@ -40,6 +41,7 @@ CUresult add_allocation_node(CUgraph graph, CUdevice device, size_t size, CUdevi
 }
 
 CUresult add_free_node(CUgraph graph, CUdeviceptr address) {
+  REQUIRE(!graph->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
   Region *region = arena_at(address, REGION_GRAPH);
   REQUIRE(region && !region->graph.freed_by_owner, CUDA_ERROR_INVALID_VALUE);
   if (region->graph.owner == graph) {
@@ -119,7 +121,7 @@ static CUresult launch(CUgraphExec executable, CUstream stream) {
   return CUDA_SUCCESS;
 }
 
-static CUresult check_graph(CUgraph graph) {
+CUresult check_graph(CUgraph graph) {
   return graph && !graph->destroyed ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -140,6 +142,24 @@ static CUresult add_free(CUgraphNode *node, CUgraph graph, CUdeviceptr address) 
   REQUIRE(node, CUDA_ERROR_INVALID_VALUE);
   RETURN_IF_ERROR(add_free_node(graph, address));
   *node = graph->last;
+  return CUDA_SUCCESS;
+}
+
+static CUresult add_node(CUgraphNode *node, CUgraph graph, CUgraphNodeParams *wanted) {
+  RETURN_IF_ERROR(check_graph(graph));
+  REQUIRE(node && wanted, CUDA_ERROR_INVALID_VALUE);
+  if (wanted->type == CU_GRAPH_NODE_TYPE_MEM_FREE) {
+    return add_free(node, graph, wanted->free.dptr);
+  }
+  if (wanted->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
+    CUDA_MEM_ALLOC_NODE_PARAMS first_form = {.poolProps = wanted->alloc.poolProps,
+                                             .bytesize = wanted->alloc.bytesize};
+    RETURN_IF_ERROR(add_allocation(node, graph, &first_form));
+    wanted->alloc.dptr = first_form.dptr;
+    return CUDA_SUCCESS;
+  }
+  static struct CUgraphNode_st not_kept;
+  *node = &not_kept;
   return CUDA_SUCCESS;
 }
 
@@ -206,6 +226,18 @@ CUresult cuGraphAddMemFreeNode(CUgraphNode *node, CUgraph graph, const CUgraphNo
                         dependencies, count, address);
 }
 
+CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies,
+                        size_t count, CUgraphNodeParams *wanted) {
+  return WITH_CALLBACKS(cuGraphAddNode, add_node(node, graph, wanted), node, graph, dependencies,
+                        count, wanted);
+}
+
+CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies,
+                           const CUgraphEdgeData *edges, size_t count, CUgraphNodeParams *wanted) {
+  return WITH_CALLBACKS(cuGraphAddNode_v2, add_node(node, graph, wanted), node, graph, dependencies,
+                        edges, count, wanted);
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
                                      unsigned long long flags) {
   return WITH_CALLBACKS(cuGraphInstantiateWithFlags, instantiate(executable, graph, flags),
@@ -230,11 +262,12 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
 }
 
 CUresult cuDeviceGraphMemTrim(CUdevice device) {
-  return WITH_CALLBACKS(cuDeviceGraphMemTrim, trim(device), device);
+  return WITH_CALLBACKS(cuDeviceGraphMemTrim, UNSAFE_IN_CAPTURE(trim(device)), device);
 }
 
 CUresult cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute,
                                       void *value) {
-  return WITH_CALLBACKS(cuDeviceGetGraphMemAttribute, get_attribute(device, attribute, value),
-                        device, attribute, value);
+  return WITH_CALLBACKS(cuDeviceGetGraphMemAttribute,
+                        UNSAFE_IN_CAPTURE(get_attribute(device, attribute, value)), device,
+                        attribute, value);
 }

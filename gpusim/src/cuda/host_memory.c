@@ -91,17 +91,20 @@ CUresult cuMemAllocHost_v2(void **address, size_t size) {
 }
 
 CUresult cuMemFreeHost(void *address) {
-  return WITH_CALLBACKS(cuMemFreeHost, arena_free((CUdeviceptr)address, REGION_HOST), address);
+  return WITH_CALLBACKS(cuMemFreeHost,
+                        UNSAFE_IN_CAPTURE(arena_free((CUdeviceptr)address, REGION_HOST)), address);
 }
 
 CUresult cuMemHostRegister(void *address, size_t size, unsigned int flags) {
-  return WITH_CALLBACKS(cuMemHostRegister, register_host(address, size), address, size, flags);
+  return WITH_CALLBACKS(cuMemHostRegister, UNSAFE_IN_CAPTURE(register_host(address, size)), address,
+                        size, flags);
 }
 
 CUresult cuMemHostRegister_v2(void *address, size_t size, unsigned int flags) {
-  return WITH_CALLBACKS(cuMemHostRegister_v2, register_host(address, size), address, size, flags);
+  return WITH_CALLBACKS(cuMemHostRegister_v2, UNSAFE_IN_CAPTURE(register_host(address, size)),
+                        address, size, flags);
 }
 
 CUresult cuMemHostUnregister(void *address) {
-  return WITH_CALLBACKS(cuMemHostUnregister, unregister_host(address), address);
+  return WITH_CALLBACKS(cuMemHostUnregister, UNSAFE_IN_CAPTURE(unregister_host(address)), address);
 }

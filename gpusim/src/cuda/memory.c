@@ -5,6 +5,7 @@
 
 CUresult allocate_in_context(CUdeviceptr *address, size_t size, RegionKind kind) {
   RETURN_IF_ERROR(check_context());
+  RETURN_IF_ERROR(check_capture_modes());
   REQUIRE(address && (size > 0 || kind == REGION_HOST), CUDA_ERROR_INVALID_VALUE);
   CUcontext context = current_context();
   Region *region = arena_insert(
@@ -113,7 +114,7 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned int flags
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
-  return WITH_CALLBACKS(cuMemFree_v2, free_device(address), address);
+  return WITH_CALLBACKS(cuMemFree_v2, UNSAFE_IN_CAPTURE(free_device(address)), address);
 }
 
 CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {

@@ -1,10 +1,17 @@
 /* Passes driver calls on to CUPTI. */
 #include "driver.h"
 
+#include <stdatomic.h>
+
 static const ApiObserver *_Atomic current_observer;
 
-void gpusim_set_api_observer(const ApiObserver *observer) {
-  current_observer = observer;
+bool gpusim_add_api_observer(const ApiObserver *observer) {
+  const ApiObserver *nobody = NULL;
+  return atomic_compare_exchange_strong(&current_observer, &nobody, observer);
+}
+
+void gpusim_remove_api_observer(const ApiObserver *observer) {
+  atomic_compare_exchange_strong(&current_observer, &observer, NULL);
 }
 
 void notify_observer(ApiCall *call, CUpti_ApiCallbackSite site) {

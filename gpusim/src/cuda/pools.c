@@ -6,6 +6,8 @@
 
 struct CUmemPoolHandle_st {
   CUdevice device;
+  bool on_host; /* it keeps no reserve */
+  bool is_default;
   CUmemAllocationHandleType handle_types;
   bool imported;
   bool destroyed; /* it lasts until its last allocation is freed */
@@ -24,6 +26,14 @@ static CUmemoryPool add_pool(CUdevice device) {
   return pools = pool;
 }
 
+static CUmemoryPool default_in(CUmemoryPool *place, CUdevice device) {
+  if (!*place) {
+    *place = add_pool(device);
+    (*place)->is_default = true;
+  }
+  return *place;
+}
+
 static CUresult check_pool(CUmemoryPool wanted) {
   CUmemoryPool pool = pools;
   while (pool && pool != wanted) {
@@ -33,10 +43,7 @@ static CUresult check_pool(CUmemoryPool wanted) {
 }
 
 static CUmemoryPool default_pool(CUdevice device) {
-  if (!default_pools[device]) {
-    default_pools[device] = add_pool(device);
-  }
-  return default_pools[device];
+  return default_in(&default_pools[device], device);
 }
 
 CUmemoryPool current_pool(CUdevice device) {
@@ -70,11 +77,14 @@ CUresult allocate_async(CUdeviceptr *address, size_t size, CUmemoryPool pool, CU
   }
   CUgraph graph = graph_being_captured(stream);
   if (graph) {
+    REQUIRE(!pool->on_host, CUDA_ERROR_NOT_SUPPORTED);
     return add_allocation_node(graph, pool->device, size, address);
   }
+  RETURN_IF_ERROR(check_capture_modes());
   REQUIRE(size <= device_capacity() && (!pool->max_size || pool->used + size <= pool->max_size),
           CUDA_ERROR_OUT_OF_MEMORY);
-  REQUIRE(grow_reserve(pool->device, &pool->reserved, pool->used + size), CUDA_ERROR_OUT_OF_MEMORY);
+  REQUIRE(pool->on_host || grow_reserve(pool->device, &pool->reserved, pool->used + size),
+          CUDA_ERROR_OUT_OF_MEMORY);
   Region *region = arena_insert(
       (Region){.kind = REGION_POOLED, .device = pool->device, .requested_size = size, .pool = pool},
       0);
@@ -103,7 +113,9 @@ void trim_pools_to_thresholds(CUdevice device) {
 
 void add_pools_to_books(Books *books) {
   for (CUmemoryPool pool = pools; pool; pool = pool->next) {
-    books->devices[pool->device].pool_reserved += pool->reserved;
+    DeviceBooks *device = &books->devices[pool->device];
+    device->pool_reserved += pool->reserved;
+    *(pool->on_host ? &books->pinned : &device->stream_ordered) += pool->used;
   }
 }
 
@@ -114,13 +126,32 @@ CUresult imported_pool_device(CUmemoryPool pool, CUdevice *device) {
   return CUDA_SUCCESS;
 }
 
+/* Managed memory never migrates here, so if it prefers no device, it takes the current one. */
+static CUresult locate(CUmemLocation location, CUmemAllocationType type, CUdevice *device,
+                       bool *on_host) {
+  bool is_managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
+  REQUIRE(is_managed || type == CU_MEM_ALLOCATION_TYPE_PINNED, CUDA_ERROR_INVALID_VALUE);
+  *on_host = false;
+  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) {
+    *device = location.id;
+    return check_device(*device);
+  }
+  REQUIRE(location.type == CU_MEM_LOCATION_TYPE_HOST ||
+              location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA ||
+              (is_managed && location.type == CU_MEM_LOCATION_TYPE_NONE),
+          CUDA_ERROR_INVALID_VALUE);
+  *on_host = !is_managed;
+  *device = is_managed && current_context() ? current_context()->device : 0;
+  return CUDA_SUCCESS;
+}
+
 static CUresult create(CUmemoryPool *pool, const CUmemPoolProps *properties) {
   REQUIRE(pool && properties, CUDA_ERROR_INVALID_VALUE);
-  REQUIRE(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-              properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED,
-          CUDA_ERROR_NOT_SUPPORTED);
-  RETURN_IF_ERROR(check_device(properties->location.id));
-  *pool = add_pool(properties->location.id);
+  CUdevice device;
+  bool on_host;
+  RETURN_IF_ERROR(locate(properties->location, properties->allocType, &device, &on_host));
+  *pool = add_pool(device);
+  (*pool)->on_host = on_host;
   (*pool)->handle_types = properties->handleTypes;
   (*pool)->max_size = properties->maxSize;
   return CUDA_SUCCESS;
@@ -128,7 +159,7 @@ static CUresult create(CUmemoryPool *pool, const CUmemPoolProps *properties) {
 
 static CUresult destroy(CUmemoryPool pool) {
   RETURN_IF_ERROR(check_pool(pool));
-  REQUIRE(pool != default_pools[pool->device], CUDA_ERROR_INVALID_VALUE);
+  REQUIRE(!pool->is_default, CUDA_ERROR_INVALID_VALUE);
   if (chosen_pools[pool->device] == pool) {
     chosen_pools[pool->device] = NULL;
   }
@@ -149,9 +180,28 @@ static CUresult get_pool(CUmemoryPool *pool, CUdevice device, CUmemoryPool (*whi
   return CUDA_SUCCESS;
 }
 
+/* Only a device's pool of pinned memory can be replaced, so `which` is asked only for that. */
+static CUresult get_pool_at(CUmemoryPool *pool, const CUmemLocation *location,
+                            CUmemAllocationType type, CUmemoryPool (*which)(CUdevice)) {
+  static CUmemoryPool host_pool, managed_pools[MAX_DEVICES];
+  REQUIRE(pool && location, CUDA_ERROR_INVALID_VALUE);
+  CUdevice device;
+  bool on_host;
+  RETURN_IF_ERROR(locate(*location, type, &device, &on_host));
+  if (on_host) {
+    *pool = default_in(&host_pool, device);
+    host_pool->on_host = true;
+  } else if (type == CU_MEM_ALLOCATION_TYPE_MANAGED) {
+    *pool = default_in(&managed_pools[device], device);
+  } else {
+    *pool = which(device);
+  }
+  return CUDA_SUCCESS;
+}
+
 static CUresult choose_pool(CUdevice device, CUmemoryPool pool) {
   RETURN_IF_ERROR(check_pool(pool));
-  REQUIRE(pool->device == device && !pool->imported, CUDA_ERROR_INVALID_VALUE);
+  REQUIRE(pool->device == device && !pool->imported && !pool->on_host, CUDA_ERROR_INVALID_VALUE);
   chosen_pools[device] = pool;
   return CUDA_SUCCESS;
 }
@@ -217,15 +267,16 @@ static CUresult import_pool(CUmemoryPool *pool, void *descriptor) {
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties) {
-  return WITH_CALLBACKS(cuMemPoolCreate, create(pool, properties), pool, properties);
+  return WITH_CALLBACKS(cuMemPoolCreate, UNSAFE_IN_CAPTURE(create(pool, properties)), pool,
+                        properties);
 }
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool) {
-  return WITH_CALLBACKS(cuMemPoolDestroy, destroy(pool), pool);
+  return WITH_CALLBACKS(cuMemPoolDestroy, UNSAFE_IN_CAPTURE(destroy(pool)), pool);
 }
 
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
-  return WITH_CALLBACKS(cuMemPoolTrimTo, trim(pool, keep), pool, keep);
+  return WITH_CALLBACKS(cuMemPoolTrimTo, UNSAFE_IN_CAPTURE(trim(pool, keep)), pool, keep);
 }
 
 CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device) {
@@ -237,18 +288,31 @@ CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice device) {
   return WITH_CALLBACKS(cuDeviceGetMemPool, get_pool(pool, device, current_pool), pool, device);
 }
 
+CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location,
+                                CUmemAllocationType type) {
+  return WITH_CALLBACKS(cuMemGetDefaultMemPool, get_pool_at(pool, location, type, default_pool),
+                        pool, location, type);
+}
+
+CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type) {
+  return WITH_CALLBACKS(cuMemGetMemPool, get_pool_at(pool, location, type, current_pool), pool,
+                        location, type);
+}
+
 CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool pool) {
   return WITH_CALLBACKS(cuDeviceSetMemPool, choose_pool(device, pool), device, pool);
 }
 
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
-  return WITH_CALLBACKS(cuMemPoolGetAttribute, get_attribute(pool, attribute, value), pool,
-                        attribute, value);
+  return WITH_CALLBACKS(cuMemPoolGetAttribute,
+                        UNSAFE_IN_CAPTURE(get_attribute(pool, attribute, value)), pool, attribute,
+                        value);
 }
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
-  return WITH_CALLBACKS(cuMemPoolSetAttribute, set_attribute(pool, attribute, value), pool,
-                        attribute, value);
+  return WITH_CALLBACKS(cuMemPoolSetAttribute,
+                        UNSAFE_IN_CAPTURE(set_attribute(pool, attribute, value)), pool, attribute,
+                        value);
 }
 
 CUresult cuMemPoolExportToShareableHandle(void *shareable, CUmemoryPool pool,

@@ -9,7 +9,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUstream stream) {
 static CUresult free_async(CUdeviceptr address, CUstream stream) {
   RETURN_IF_ERROR(check_stream(stream));
   CUgraph graph = graph_being_captured(stream);
-  return graph ? add_free_node(graph, address) : free_device(address);
+  return graph ? add_free_node(graph, address) : UNSAFE_IN_CAPTURE(free_device(address));
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream) {

@@ -93,14 +93,29 @@ static CUresult synchronize(CUdevice device, int64_t time) {
   return LOCKED((trim_pools_to_thresholds(device), CUDA_SUCCESS));
 }
 
-static CUresult synchronize_stream(CUstream stream) {
+/* Captured work does not run, so in no mode can it be waited for or asked about. */
+static CUresult check_stream_runs(CUstream stream) {
   RETURN_IF_ERROR(check_stream(stream));
-  REQUIRE(!graph_being_captured(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  CUgraph graph = graph_being_captured(stream);
+  return graph ? invalidate_capture(graph, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+               : check_capture_modes();
+}
+
+static CUresult check_event_runs(CUevent event) {
+  REQUIRE(event, CUDA_ERROR_INVALID_HANDLE);
+  bool is_captured = event->graph && event->graph->capturing;
+  return is_captured ? invalidate_capture(event->graph, CUDA_ERROR_CAPTURED_EVENT)
+                     : check_capture_modes();
+}
+
+static CUresult synchronize_stream(CUstream stream) {
+  RETURN_IF_ERROR(check_stream_runs(stream));
   return synchronize(stream_device(stream), resolve(stream)->idle_at);
 }
 
 static CUresult synchronize_event(CUevent event) {
-  return event ? synchronize(event->device, event->ready_at) : CUDA_ERROR_INVALID_HANDLE;
+  RETURN_IF_ERROR(check_event_runs(event));
+  return synchronize(event->device, event->ready_at);
 }
 
 static CUresult synchronize_context(CUcontext context) {
@@ -108,6 +123,7 @@ static CUresult synchronize_context(CUcontext context) {
     RETURN_IF_ERROR(check_context());
     context = current_context();
   }
+  RETURN_IF_ERROR(check_no_capture(context->device));
   return synchronize(context->device, device_idle_at[context->device]);
 }
 
@@ -150,7 +166,7 @@ CUresult cuStreamGetPriority(CUstream stream, int *priority) {
 }
 
 CUresult cuStreamQuery(CUstream stream) {
-  RETURN_IF_ERROR(check_stream(stream));
+  RETURN_IF_ERROR(check_stream_runs(stream));
   return now() < resolve(stream)->idle_at ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
@@ -186,7 +202,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 }
 
 CUresult cuEventQuery(CUevent event) {
-  REQUIRE(event, CUDA_ERROR_INVALID_HANDLE);
+  RETURN_IF_ERROR(check_event_runs(event));
   return now() < event->ready_at ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 

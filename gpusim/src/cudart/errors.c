@@ -38,6 +38,8 @@ static const Error errors[] = {
     {cudaErrorNotSupported, "cudaErrorNotSupported", "operation not supported by gpusim"},
     {cudaErrorStreamCaptureUnsupported, "cudaErrorStreamCaptureUnsupported",
      "operation not permitted when stream is capturing"},
+    {cudaErrorStreamCaptureInvalidated, "cudaErrorStreamCaptureInvalidated",
+     "an earlier error invalidated the capture"},
 };
 
 static const Error *find_error(cudaError_t code) {

@@ -1,23 +1,24 @@
 /* Capture and graphs. */
 #include "runtime.h"
 
+static enum cudaStreamCaptureStatus capture_status(cudaStream_t stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuStreamIsCapturing(stream, &status);
+  return (enum cudaStreamCaptureStatus)status;
+}
+
 bool is_capturing(cudaStream_t stream) {
-  CUstreamCaptureStatus status;
-  return cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
-         status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  return capture_status(stream) != cudaStreamCaptureStatusNone;
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
-  *status = is_capturing(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  *status = capture_status(stream);
   return cudaSuccess;
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode) {
-  static _Thread_local enum cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
-  enum cudaStreamCaptureMode previous = thread_mode;
-  thread_mode = *mode;
-  *mode = previous;
-  return cudaSuccess;
+  RETURN_IF_ERROR(cuInit(0));
+  return remember(cuThreadExchangeStreamCaptureMode((CUstreamCaptureMode *)mode));
 }
 
 /* One node, because PyTorch warns about a graph with none. */

@@ -1,7 +1,6 @@
 /* CUPTI's callback API: one subscriber, which hears of the driver calls that it has enabled. */
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdlib.h>
 
 #include "common/api_observer.h"
 #include "common/simulator.h"
@@ -61,31 +60,46 @@ void gpusim_fail_cupti(void) {
   cuptiFinalize();
 }
 
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
-                           void *user_data) {
+static CUptiResult subscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
+                             void *user_data) {
   if (!handle || !callback) {
     return CUPTI_ERROR_INVALID_PARAMETER;
   }
-  CUpti_SubscriberHandle candidate = allocate_zeroed(sizeof *candidate);
-  candidate->callback = callback;
-  candidate->user_data = user_data;
-  CUpti_SubscriberHandle nobody = NULL;
-  if (!atomic_compare_exchange_strong(&subscriber, &nobody, candidate)) {
-    free(candidate);
+  if (!gpusim_add_api_observer(&observer)) {
     return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   }
-  gpusim_set_api_observer(&observer);
-  *handle = candidate;
+  *handle = allocate_zeroed(sizeof **handle);
+  (*handle)->callback = callback;
+  (*handle)->user_data = user_data;
+  subscriber = *handle;
   return CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
+                           void *user_data) {
+  return subscribe(handle, callback, user_data);
+}
+
+/* As on a driver before r610, it cannot share the slot. */
+CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
+                              void *user_data, CUpti_SubscriberParams *options) {
+  if (options && options->structSize == 0) {
+    return CUPTI_ERROR_INVALID_PARAMETER;
+  }
+  return subscribe(handle, callback, user_data);
+}
+
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
-  bool was_subscribed = handle && atomic_compare_exchange_strong(&subscriber, &handle, NULL);
-  return was_subscribed ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+  if (!handle || !atomic_compare_exchange_strong(&subscriber, &handle, NULL)) {
+    return CUPTI_ERROR_INVALID_PARAMETER;
+  }
+  gpusim_remove_api_observer(&observer);
+  return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiFinalize(void) {
   subscriber = NULL;
+  gpusim_remove_api_observer(&observer);
   return CUPTI_SUCCESS;
 }
 
@@ -114,7 +128,8 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle,
     return CUPTI_ERROR_INVALID_PARAMETER;
   }
   if (id_limit(domain) > 0) {
-    if (id == 0 || id >= id_limit(domain)) {
+    /* Triton's profiler passes the invalid id 0, and fails unless that is accepted. */
+    if (id >= id_limit(domain)) {
       return CUPTI_ERROR_INVALID_PARAMETER;
     }
     handle->enabled[domain][id] = enable;

@@ -6,12 +6,18 @@
 #include <stdio.h>
 #include <string.h>
 
+/* The cards, and then the one MIG instance of each. */
 static struct Device {
   char unused;
-} devices[MAX_DEVICES];
+} devices[2 * MAX_DEVICES];
 
 int index_of(nvmlDevice_t device) {
-  return (uintptr_t)device - (uintptr_t)devices < sizeof devices ? device - devices : -1;
+  return (uintptr_t)device - (uintptr_t)devices < sizeof devices ? (device - devices) % MAX_DEVICES
+                                                                 : -1;
+}
+
+bool is_instance(nvmlDevice_t device) {
+  return device - devices >= MAX_DEVICES;
 }
 
 nvmlReturn_t nvmlInitWithFlags(unsigned int flags) {
@@ -66,9 +72,10 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *wanted, nvmlDevice_t *device)
   if (!wanted || !device) {
     return NVML_ERROR_INVALID_ARGUMENT;
   }
-  for (int index = 0; index < MAX_DEVICES; index++) {
+  int handles = platform() == PLATFORM_MIG ? 2 * MAX_DEVICES : MAX_DEVICES;
+  for (int index = 0; index < handles; index++) {
     char uuid[UUID_TEXT_SIZE];
-    device_uuid_text(index, uuid);
+    device_uuid_text(index_of(&devices[index]), is_instance(&devices[index]), uuid);
     if (strcmp(uuid, wanted) == 0) {
       *device = &devices[index];
       return NVML_SUCCESS;
@@ -84,8 +91,43 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int len
   if (length < UUID_TEXT_SIZE) {
     return NVML_ERROR_INSUFFICIENT_SIZE;
   }
-  device_uuid_text(index_of(device), uuid);
+  device_uuid_text(index_of(device), is_instance(device), uuid);
   return NVML_SUCCESS;
+}
+
+/* An A100 has room for seven instances. Only the last place is taken, so a caller must pass the
+ * gaps. */
+#define MIG_PLACES 7
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned int *count) {
+  if (index_of(device) < 0 || !count) {
+    return NVML_ERROR_INVALID_ARGUMENT;
+  }
+  *count = platform() == PLATFORM_MIG ? MIG_PLACES : 0;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned int place,
+                                                 nvmlDevice_t *instance) {
+  if (index_of(device) < 0 || is_instance(device) || place >= MIG_PLACES || !instance) {
+    return NVML_ERROR_INVALID_ARGUMENT;
+  }
+  if (platform() != PLATFORM_MIG) {
+    return NVML_ERROR_NOT_SUPPORTED;
+  }
+  if (place != MIG_PLACES - 1) {
+    return NVML_ERROR_NOT_FOUND;
+  }
+  *instance = device + MAX_DEVICES;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned int length) {
+  if (index_of(device) < 0 || !name) {
+    return NVML_ERROR_INVALID_ARGUMENT;
+  }
+  return (unsigned int)snprintf(name, length, DEVICE_NAME) < length ? NVML_SUCCESS
+                                                                    : NVML_ERROR_INSUFFICIENT_SIZE;
 }
 
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, void *info) {

@@ -1,4 +1,4 @@
-/* The part of NVML's interface that is simulated. No wheel has NVIDIA's nvml.h. */
+/* The part of NVML's interface that is simulated. PyTorch's wheels lack NVIDIA's nvml.h. */
 #pragma once
 
 #include "common/common.h"
@@ -7,6 +7,7 @@ typedef enum {
   NVML_SUCCESS = 0,
   NVML_ERROR_INVALID_ARGUMENT = 2,
   NVML_ERROR_NOT_SUPPORTED = 3,
+  NVML_ERROR_NO_PERMISSION = 4,
   NVML_ERROR_NOT_FOUND = 6,
   NVML_ERROR_INSUFFICIENT_SIZE = 7,
   NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25,
@@ -38,6 +39,9 @@ typedef struct {
 
 /* Negative for a bad handle. */
 int index_of(nvmlDevice_t device);
+
+/* Whether the handle is that of a card's MIG instance. */
+bool is_instance(nvmlDevice_t device);
 
 int count_devices(void);
 

@@ -12,6 +12,7 @@
 #include "common/usage.h"
 
 #define NO_MIG_INSTANCE 0xffffffff
+#define VALUE_NOT_AVAILABLE UINT64_MAX
 
 static bool read_usage(int pid, Usage *usage) {
   static const char wanted[] = "/memfd:" USAGE_FILE_NAME;
@@ -127,21 +128,31 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
   return NVML_SUCCESS;
 }
 
-/* The first form of the struct is the start of the second. */
-static nvmlReturn_t list_processes(nvmlDevice_t device, unsigned int *count, void *list,
-                                   size_t item_size) {
+/* The first form of the struct is the start of the second. MPS's clients have a list of their own.
+ */
+static nvmlReturn_t list_processes(nvmlDevice_t device, bool of_mps, unsigned int *count,
+                                   void *list, size_t item_size) {
   int index = index_of(device);
   if (index < 0 || !count || (*count > 0 && !list)) {
     return NVML_ERROR_INVALID_ARGUMENT;
   }
-  unsigned int room = *count;
+  /* The answer for a whole card under MIG takes a privilege that a container lacks. */
+  if (platform() == PLATFORM_MIG && !is_instance(device)) {
+    return NVML_ERROR_NO_PERMISSION;
+  }
+  unsigned int room = *count, instance = is_instance(device) ? 0 : NO_MIG_INSTANCE;
   *count = 0;
+  if (of_mps != (platform() == PLATFORM_MPS)) {
+    return NVML_SUCCESS;
+  }
   Usage usage;
   for (DIR *processes = opendir("/proc"); next_usage(processes, &usage);) {
-    nvmlProcessInfo_v2_t item = {usage.pid, usage.devices[index].used_bytes, NO_MIG_INSTANCE,
-                                 NO_MIG_INSTANCE};
+    nvmlProcessInfo_v2_t item = {usage.pid, usage.devices[index].used_bytes, instance, instance};
     if (usage.devices[index].contexts == 0 && item.usedGpuMemory == 0) {
       continue;
+    }
+    if (platform() == PLATFORM_WSL) {
+      item.usedGpuMemory = VALUE_NOT_AVAILABLE;
     }
     if (*count < room) {
       memcpy((char *)list + *count * item_size, &item, item_size);
@@ -153,15 +164,20 @@ static nvmlReturn_t list_processes(nvmlDevice_t device, unsigned int *count, voi
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned int *count,
                                                   nvmlProcessInfo_v1_t *list) {
-  return list_processes(device, count, list, sizeof *list);
+  return list_processes(device, false, count, list, sizeof *list);
 }
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned int *count,
                                                      nvmlProcessInfo_v2_t *list) {
-  return list_processes(device, count, list, sizeof *list);
+  return list_processes(device, false, count, list, sizeof *list);
 }
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned int *count,
                                                      nvmlProcessInfo_v2_t *list) {
-  return list_processes(device, count, list, sizeof *list);
+  return list_processes(device, false, count, list, sizeof *list);
+}
+
+nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, unsigned int *count,
+                                                        nvmlProcessInfo_v2_t *list) {
+  return list_processes(device, true, count, list, sizeof *list);
 }
