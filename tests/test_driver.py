@@ -5,9 +5,10 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from attaching import UNPRIVILEGED
+from attaching import UNPRIVILEGED, attached, job, needs_privilege, tell
 from harness import (
     BUILT,
+    GPULEAK,
     MIB,
     ON_GPU,
     PYTHON,
@@ -15,10 +16,12 @@ from harness import (
     WITH_JOBS,
     device,
     needs_gpusim,
+    report_of,
     run,
     script,
     trace,
     trace_source,
+    wait_until,
 )
 
 MODES = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
@@ -88,7 +91,8 @@ def test_each_allocator_mode_adds_up_and_gives_the_same_finding(tmp_path, mode):
 
 
 @needs_gpusim
-def test_devices_are_matched_by_uuid(tmp_path):
+@pytest.mark.parametrize("platform", ["", "mig", "mps"])
+def test_devices_are_matched_by_uuid(tmp_path, platform):
     source = """
         import collected, driver
         driver.allocate(64 << 20)
@@ -101,12 +105,43 @@ def test_devices_are_matched_by_uuid(tmp_path):
         PYTHON,
         script(tmp_path, source),
     ]
-    (card,) = trace(tmp_path, *command, before=[], env=WITH_JOBS).process["devices"]
+    env = {**WITH_JOBS, "GPUSIM_PLATFORM": platform}
+    (card,) = trace(tmp_path, *command, before=[], env=env).process["devices"]
     assert (card["device"], card["memory"]["used_bytes"], card["memory"]["unattributed_bytes"]) == (
         0,
         64 * MIB,
         0,
     )
+
+
+@needs_privilege
+@pytest.mark.parametrize("platform", ["mig", "mps"])
+def test_after_an_attach_nvml_finds_the_device(tmp_path, platform):
+    source = """
+        import driver
+        while True:
+            print(flush=True)
+            input()
+            driver.allocate(64 << 20)
+    """
+    options = {"before": device(2, simulated=True), "env": {**WITH_JOBS, "GPUSIM_PLATFORM": platform}}
+    with (
+        job(tmp_path, PYTHON, script(tmp_path, source), **options) as process,
+        attached(tmp_path, process.pid, **options) as tracer,
+    ):
+        tell(process)
+        tracer.wait_for_events(1)
+        used = wait_until(
+            lambda: report_of(tracer.folder)["processes"][0]["devices"][0]["memory"]["used_bytes"]
+        )
+    assert used == 64 * MIB
+
+
+@needs_gpusim
+def test_under_wsl_used_is_unknown_for_that_reason():
+    command = [*UNPRIVILEGED, *device(simulated=True), GPULEAK, "doctor", "--python", "/no/python"]
+    said = " ".join(run(*command, env={"GPUSIM_PLATFORM": "wsl"}).stdout.split())
+    assert "NVML MISSING NVML has no figure for each process where Windows manages" in said
 
 
 def test_a_refused_call_is_an_oom_mark_and_no_allocation(tmp_path):

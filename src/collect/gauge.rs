@@ -1,17 +1,16 @@
 //! Asks NVML what each process takes, on a thread of its own, as an answer can take long.
 
-use std::path::Path;
+mod nvml;
+
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use gpuleak_format::{Device, DeviceInfo};
-use nvml_wrapper::Nvml;
-use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml::{identify, open, used};
 
 use super::intake::Intake;
 
-const NVML: &str = "libnvidia-ml.so.1";
 const UNMATCHED: &str = "after an attach, it is known only of a process that NVML lists on one GPU";
 /// Between readings, after a driver call and without one. Loading a kernel takes memory with no call.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -79,45 +78,6 @@ impl Gauge {
             asked,
             pause: Duration::ZERO,
         }
-    }
-}
-
-/// The one beside the job's driver is of the same version. An attached job's files are never loaded.
-fn open(driver_path: Option<&str>) -> Result<Nvml, String> {
-    let beside = driver_path.map(|path| Path::new(path).with_file_name(NVML)).filter(|path| path.exists());
-    let path = beside.as_ref().map_or(NVML.as_ref(), |path| path.as_os_str());
-    let advice = "in a container, NVIDIA_DRIVER_CAPABILITIES must include utility";
-    Nvml::builder()
-        .lib_path(path)
-        .init()
-        .map_err(|error| format!("NVML could not be started ({error}); {advice}"))
-}
-
-/// A process that uses one device uses the one that NVML lists it on.
-fn identify(nvml: &Nvml, pid: u32, device: Device) -> Option<DeviceInfo> {
-    let cards = (0..nvml.device_count().ok()?).filter_map(|index| nvml.device_by_index(index).ok());
-    let mut used = cards.filter(|card| {
-        card.running_compute_processes().is_ok_and(|all| all.iter().any(|process| process.pid == pid))
-    });
-    let card = used.next().filter(|_| used.next().is_none())?;
-    Some(DeviceInfo {
-        device,
-        name: card.name().ok()?,
-        total_bytes: card.memory_info().ok()?.total,
-        uuid: Some(card.uuid().ok()?),
-    })
-}
-
-fn used(nvml: &Nvml, uuid: &str, pid: u32) -> Result<u64, String> {
-    let processes = nvml.device_by_uuid(uuid).and_then(|device| device.running_compute_processes());
-    let processes =
-        processes.map_err(|error| format!("NVML does not list the device's processes ({error})"))?;
-    match processes.into_iter().find(|process| process.pid == pid).map(|process| process.used_gpu_memory) {
-        Some(UsedGpuMemory::Used(bytes @ 1..)) => Ok(bytes),
-        _ => Err(
-            "NVML does not know the process by its id; a container needs the host's pid namespace for that"
-                .into(),
-        ),
     }
 }
 

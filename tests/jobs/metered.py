@@ -17,21 +17,17 @@ NOT_AVAILABLE = 2**64 - 1
 def used_by_this_process() -> int | None:
     """In a container, NVML may not know the process by its id."""
     nvml, card = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p()
-    uuid = f"GPU-{torch.cuda.get_device_properties(0).uuid}".encode()
-    count, rows = (
-        ctypes.c_uint(MOST_PROCESSES),
-        ctypes.create_string_buffer(MOST_PROCESSES * PROCESS_INFO.size),
-    )
-    if (
-        nvml.nvmlInit_v2()
-        or nvml.nvmlDeviceGetHandleByUUID(uuid, ctypes.byref(card))
-        or nvml.nvmlDeviceGetComputeRunningProcesses_v2(card, ctypes.byref(count), rows)
-    ):
+    uuids = (f"{kind}-{torch.cuda.get_device_properties(0).uuid}".encode() for kind in ("GPU", "MIG"))
+    if nvml.nvmlInit_v2() or all(nvml.nvmlDeviceGetHandleByUUID(uuid, ctypes.byref(card)) for uuid in uuids):
         return None
-    used = {pid: size for pid, size, *_ in list(PROCESS_INFO.iter_unpack(rows))[: count.value]}.get(
-        os.getpid()
-    )
-    return used if used not in (0, NOT_AVAILABLE) else None
+    for name in ("nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetMPSComputeRunningProcesses_v3"):
+        count = ctypes.c_uint(MOST_PROCESSES)
+        rows = ctypes.create_string_buffer(MOST_PROCESSES * PROCESS_INFO.size)
+        if nvml[name](card, ctypes.byref(count), rows) == 0:
+            for pid, size, *_ in list(PROCESS_INFO.iter_unpack(rows))[: count.value]:
+                if pid == os.getpid() and size not in (0, NOT_AVAILABLE):
+                    return size
+    return None
 
 
 model = nn.Sequential(nn.Conv2d(16, 32, 3, padding=1), nn.Flatten(), nn.Linear(32 * 32 * 32, 64)).cuda()
