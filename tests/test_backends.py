@@ -16,7 +16,8 @@ TRAINING = """
         driver.allocate(2 << 20)
         optimizer.step()
     callback = ctypes.CFUNCTYPE(None)(lambda: None)
-    print(ctypes.CDLL("libcupti.so.13").cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), callback, None))
+    if sys.argv[1:] != ["cupti"]:
+        print(ctypes.CDLL("libcupti.so.13").cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), callback, None))
 """
 
 
@@ -25,12 +26,11 @@ TRAINING = """
 def test_uprobes_give_the_driver_layer_that_cupti_gives(tmp_path, mode):
     env = {**WITH_JOBS, "PYTORCH_CUDA_ALLOC_CONF": mode}
     probed, subscribed = (
-        trace_source(tmp_path, TRAINING, flags=["--backend", name], env=env) for name in ("ebpf", "cupti")
+        trace_source(tmp_path, TRAINING, name, flags=["--backend", name], env=env)
+        for name in ("ebpf", "cupti")
     )
     probed.assert_sound()
-    assert (probed.result.stdout, subscribed.result.stdout) == ("0\n", "39\n"), (
-        "only uprobes leave CUPTI's slot free"
-    )
+    assert probed.result.stdout == "0\n", "uprobes go on beside a subscriber of the job's"
     assert probed.marks("step") == subscribed.marks("step") and probed.marks("step")[0]["driver_bytes"]
     assert probed.stacks("--memory", "other") == subscribed.stacks("--memory", "other")
     assert [(found["kind"], found["bytes_per_iteration"]) for found in probed.faults] == [

@@ -23,6 +23,7 @@ from harness import (
     device,
     line_of,
     run,
+    script,
     trace,
     trace_capped,
     trace_source,
@@ -149,9 +150,13 @@ def test_the_driver_layer_against_pytorch_and_nvml(tmp_path, answer, mode):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("flags", [["--early"], []], ids=["before CUDA is used", "while subscribed"])
-def test_torch_profiler_gets_cupti_and_keeps_it_for_a_second_profile(tmp_path, answer, flags):
-    command = [PYTHON, JOBS / "profiled.py", *flags]
+@pytest.mark.parametrize(
+    "words",
+    [[JOBS / "profiled.py", "--early"], [JOBS / "profiled.py"], ["-I", JOBS / "profiled.py"]],
+    ids=["before CUDA is used", "while subscribed", "without the bootstrap"],
+)
+def test_torch_profiler_gets_cupti_and_keeps_it_for_a_second_profile(tmp_path, answer, words):
+    command = [PYTHON, *words]
     plain, traced = untraced(tmp_path, *command), trace(tmp_path, *command)
     job, (figures,) = printed(traced.result), traced.marks("exit")
     answer(gpu_events_untraced=plain["gpu_events"], gpu_events_traced=job["gpu_events"])
@@ -165,17 +170,29 @@ def test_torch_profiler_gets_cupti_and_keeps_it_for_a_second_profile(tmp_path, a
 
 
 @pytest.mark.full
-def test_a_profiler_that_finds_cupti_taken_ends_neither_job_nor_trace(tmp_path, answer):
-    # -I keeps out the bootstrap, which would hand CUPTI over.
-    traced = trace(tmp_path, PYTHON, "-I", JOBS / "profiled.py")
-    job, (figures,) = printed(traced.result), traced.marks("exit")
-    answer(
-        gpu_events=job["gpu_events"], errors=sorted(set(re.findall(r"CUPTI_ERROR\w+", traced.result.stderr)))
-    )
-    answer(at_exit=figures)
-    traced.assert_sound()
-    assert figures["live_bytes"] == job["allocated"]
-    assert figures["driver_bytes"] in (None, figures["reserved_bytes"] + (outside_pytorch(traced) or 0))
+def test_tritons_profiler_gets_the_slot_through_its_own_copy_of_cupti(tmp_path, answer):
+    if not importlib.util.find_spec("triton"):
+        pytest.skip("triton is not installed")
+    source = """
+        import torch, triton.profiler as proton
+        kept = torch.ones(1 << 20, device="cuda")
+        proton.start("profile", backend="cupti")
+        with proton.scope("work"):
+            kept.add_(1)
+        proton.finalize()
+    """
+    command, env = [PYTHON, script(tmp_path, source)], {}
+    if not ON_GPU:
+        shutil.copy(ROOT / "target/gpusim/lib/libcupti.so.13", tmp_path / "libcupti.so")
+        env["TRITON_CUPTI_LIB_PATH"] = str(tmp_path)
+    plain = run(*device(), *command, cwd=tmp_path, env=env)
+    traced = trace(tmp_path, *command, env=env, status=None)
+    answer(status_untraced=plain.returncode, status_traced=traced.result.returncode)
+    answer(errors=re.findall(r"Failed to execute .*", traced.result.stderr))
+    if ON_GPU and plain.returncode:
+        pytest.skip("Triton's profiler fails here even without gpuleak")
+    assert traced.result.returncode == 0
+    assert traced.marks("exit")[0]["driver_bytes"] is None
 
 
 def test_a_forked_child_adds_nothing_and_the_parent_goes_on(tmp_path, answer, runtime):

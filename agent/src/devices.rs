@@ -9,6 +9,7 @@ use gpuleak_format::wire::Message;
 use gpuleak_format::{Device, DeviceInfo, Fact};
 
 use crate::channel::Channel;
+use crate::cupti::relaxed::RelaxedMode;
 use crate::loader::Library;
 
 static USED: AtomicU64 = AtomicU64::new(0);
@@ -28,6 +29,7 @@ pub fn note_use(device: Device) {
 
 /// Sends each device's name and size, and fails without any. It calls CUDA, so no hook may call it; it makes no context.
 pub fn describe(channel: Channel) -> Option<()> {
+    let _relaxed = RelaxedMode::enter()?;
     let driver = Library::loaded(c"libcuda.so.1")?;
     // SAFETY: these are the signatures in cuda.h.
     let (get, get_name, get_size) = unsafe {
@@ -59,7 +61,7 @@ pub fn describe(channel: Channel) -> Option<()> {
     Some(())
 }
 
-/// As `nvidia-smi -L` has it.
+/// As `nvidia-smi -L` has a card's. A MIG instance's starts with `MIG-` there, which only NVML can tell.
 fn spelled(uuid: [u8; 16]) -> String {
     let digits = format!("{:032x}", u128::from_be_bytes(uuid));
     format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]).join("-"))

@@ -169,10 +169,7 @@ unsafe extern "C" fn gpuleak_send(json: *const c_char, with_stack: bool) {
 /// The job's own profiler is about to ask for CUPTI.
 #[unsafe(no_mangle)]
 extern "C" fn gpuleak_release_cupti() {
-    guarded(|| {
-        let blind = Some(cupti::release().then_some(cupti::LEFT_TO_PROFILER)?.into());
-        Channel::current().map(|channel| channel.state(Fact::Sight { layer: Layer::Driver, blind }))
-    });
+    guarded(cupti::give_way);
 }
 
 /// From now on, `send_segments` is called when the cache has grown far beyond what is live.

@@ -1,7 +1,7 @@
-//! Redirects one library's calls to a function, by rewriting its global offset table.
+//! Changes a loaded library's tables: its global offset table, to redirect its calls, and its soname.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ops::Range;
 use std::slice;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,6 +11,7 @@ const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
+const DT_SONAME: usize = 14;
 const DT_JMPREL: usize = 23;
 
 /// `JUMP_SLOT`, and `GLOB_DAT` for a library built with `-fno-plt`.
@@ -33,32 +34,75 @@ pub struct Image {
     headers: &'static [libc::Elf64_Phdr],
 }
 
+pub fn page_of(address: usize) -> usize {
+    // SAFETY: it only reads a constant of the system.
+    let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    address & !(page_size - 1)
+}
+
+/// The first loaded library that is wanted. None can be unloaded while `is_wanted` looks at it.
+fn search(mut is_wanted: impl FnMut(&Image) -> bool) -> Option<Image> {
+    type Search<'a> = (&'a mut dyn FnMut(&Image) -> bool, Option<Image>);
+
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and the `Search` that it was given.
+        let (info, (is_wanted, found)) = unsafe { (&*info, &mut *search.cast::<Search>()) };
+        // SAFETY: the name is a C string that lives as long as the library.
+        let path = unsafe { CStr::from_ptr(info.dlpi_name) };
+        // SAFETY: the program headers are mapped for as long as the library is.
+        let headers = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        *found = Some(Image { path, base: info.dlpi_addr as usize, headers }).filter(is_wanted);
+        found.is_some().into()
+    }
+
+    let mut search: Search = (&mut is_wanted, None);
+    // SAFETY: `visit` expects a `Search`.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    search.1
+}
+
 impl Image {
     /// The first loaded library whose file name starts with `prefix`.
     ///
     /// # Safety
     /// That library is not unloaded while the result is in use.
     pub unsafe fn find(prefix: &str) -> Option<Self> {
-        type Search<'a> = (&'a str, Option<Image>);
+        search(|image| image.is_named(prefix))
+    }
 
-        unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
-            // SAFETY: the loader passes a valid description, and the `Search` that it was given.
-            let (info, (prefix, found)) = unsafe { (&*info, &mut *search.cast::<Search>()) };
-            // SAFETY: the name is a C string that lives as long as the library.
-            let path = unsafe { CStr::from_ptr(info.dlpi_name) };
-            let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-            if name.starts_with(prefix.as_bytes()) {
-                // SAFETY: the program headers are mapped for as long as the library is.
-                let headers = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-                *found = Some(Image { path, base: info.dlpi_addr as usize, headers });
+    /// The library that was loaded by this path.
+    ///
+    /// # Safety
+    /// As for [`Self::find`].
+    pub unsafe fn at(path: &CStr) -> Option<Self> {
+        search(|image| image.path == path)
+    }
+
+    /// The paths of all loaded libraries whose file names start with `prefix`.
+    pub fn paths(prefix: &str) -> Vec<CString> {
+        let mut paths = Vec::new();
+        search(|image| {
+            if image.is_named(prefix) {
+                paths.push(image.path.into());
             }
-            found.is_some().into()
-        }
+            false
+        });
+        paths
+    }
 
-        let mut search: Search = (prefix, None);
-        // SAFETY: `visit` expects a `Search`.
-        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-        search.1
+    fn is_named(&self, prefix: &str) -> bool {
+        let name = self.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        name.starts_with(prefix.as_bytes())
+    }
+
+    /// Makes the soname the empty string, so that the loader does not give this library to whoever asks for it
+    /// by that name.
+    pub fn hide_soname(&self) {
+        let is_writable =
+            self.header(libc::PT_DYNAMIC).is_some_and(|header| header.p_flags & libc::PF_W != 0);
+        if is_writable && let Some(slot) = self.dynamic_slot(DT_SONAME) {
+            self.write_slot(slot as usize, 0);
+        }
     }
 
     /// Makes this library call `replacement` instead of `symbol`, and says whether it calls it at all.
@@ -89,16 +133,12 @@ impl Image {
     }
 
     fn write_slot(&self, slot: usize, value: usize) -> bool {
-        // SAFETY: it only reads a constant of the system.
-        let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let page_of = |address: usize| address & !(page_size - 1);
         // The loader rounds both ends of the read-only stretch down.
         let sealed = self
             .span(libc::PT_GNU_RELRO)
             .is_some_and(|span| (page_of(span.start)..page_of(span.end)).contains(&slot));
         // SAFETY: the page belongs to the library's data, and stays readable throughout.
-        let protect =
-            |access| unsafe { libc::mprotect(page_of(slot) as *mut c_void, page_size, access) } == 0;
+        let protect = |access| unsafe { libc::mprotect(page_of(slot) as *mut c_void, 1, access) } == 0;
         if sealed && !protect(libc::PROT_READ | libc::PROT_WRITE) {
             return false;
         }
@@ -110,17 +150,27 @@ impl Image {
         true
     }
 
+    fn header(&self, kind: u32) -> Option<&libc::Elf64_Phdr> {
+        self.headers.iter().find(|header| header.p_type == kind)
+    }
+
     fn span(&self, kind: u32) -> Option<Range<usize>> {
-        let header = self.headers.iter().find(|header| header.p_type == kind)?;
+        let header = self.header(kind)?;
         let start = self.base + header.p_vaddr as usize;
         Some(start..start + header.p_memsz as usize)
     }
 
     fn dynamic(&self, tag: usize) -> Option<usize> {
+        // SAFETY: the slot lies in the dynamic section.
+        self.dynamic_slot(tag).map(|slot| unsafe { *slot })
+    }
+
+    fn dynamic_slot(&self, tag: usize) -> Option<*const usize> {
         let span = self.span(libc::PT_DYNAMIC)?;
         // SAFETY: the dynamic section is a mapped array of tags and values.
         let entries = unsafe { slice::from_raw_parts(span.start as *const [usize; 2], span.len() / 16) };
-        entries.iter().take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|entry| entry[1])
+        let entry = entries.iter().take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag)?;
+        Some(&raw const entry[1])
     }
 
     /// The loader makes these addresses absolute, unless the dynamic section is read-only.

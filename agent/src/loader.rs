@@ -1,8 +1,10 @@
 //! Finds functions in the libraries that the job has loaded. The agent links to none of them.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_void};
-use std::mem;
+use std::ffi::{CStr, c_int, c_void};
+use std::{mem, ptr};
+
+const RTLD_DL_SYMENT: c_int = 1;
 
 /// A library that stays loaded: its handle is never closed.
 #[derive(Clone, Copy)]
@@ -32,13 +34,8 @@ impl Library {
 
     /// The file that defines `name`.
     pub fn path_of(self, name: &CStr) -> Option<String> {
-        // SAFETY: `dladdr` fills the description when it succeeds, with a C string that the loader keeps.
-        unsafe {
-            let mut found: libc::Dl_info = mem::zeroed();
-            (libc::dladdr(self.address(name)? as *const c_void, &mut found) != 0
-                && !found.dli_fname.is_null())
-            .then(|| CStr::from_ptr(found.dli_fname).to_string_lossy().into())
-        }
+        let (path, _) = describe(self.address(name)?)?;
+        Some(path.to_string_lossy().into())
     }
 
     /// # Safety
@@ -47,6 +44,31 @@ impl Library {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
         // SAFETY: the sizes agree, and the caller vouches for the type.
         self.address(name).map(|address| unsafe { mem::transmute_copy(&address) })
+    }
+}
+
+/// Lets the libraries that are loaded from now on find the agent's exports.
+pub fn make_agent_global() {
+    if let Some((path, _)) = describe(make_agent_global as fn() as usize) {
+        Library::open(path, libc::RTLD_NOLOAD | libc::RTLD_GLOBAL);
+    }
+}
+
+/// `address` is one that a [`Library`] has given.
+pub fn size_of_function(address: usize) -> Option<usize> {
+    Some(describe(address)?.1?.st_size as usize)
+}
+
+/// The file and the exported symbol at an address, in a library that stays loaded.
+fn describe(address: usize) -> Option<(&'static CStr, Option<&'static libc::Elf64_Sym>)> {
+    // SAFETY: `dladdr1` fills both when it succeeds, with pointers that are null or that the loader keeps.
+    unsafe {
+        let mut found: libc::Dl_info = mem::zeroed();
+        let mut symbol = ptr::null_mut();
+        if libc::dladdr1(address as *const c_void, &mut found, &mut symbol, RTLD_DL_SYMENT) == 0 {
+            return None;
+        }
+        Some((CStr::from_ptr(found.dli_fname.as_ref()?), symbol.cast::<libc::Elf64_Sym>().as_ref()))
     }
 }
 

@@ -33,6 +33,14 @@ static __always_inline int send_call(struct pt_regs *registers, Process *process
   call->arguments[2] = registers->dx;
   call->arguments[3] = registers->cx;
   call->arguments[4] = registers->r8;
+  call->arguments[5] = registers->r9;
+  u64 input = 0;
+  for (int index = 0; index < 6; index++)
+    if (cookie / WITH_INPUT % 8 == index + 1) input = call->arguments[index];
+  __builtin_memset(call->input, 0, sizeof call->input);
+  /* The first field is read alone, as it may be all there is before its page ends. */
+  if (input && !bpf_probe_read_user(call->input, sizeof(u32), (void *)input))
+    bpf_probe_read_user(call->input + 1, sizeof call->input - sizeof(u32), (void *)(input + sizeof(u32)));
   call->instruction = registers->ip;
   call->stack_pointer = registers->sp;
   call->frame_pointer = registers->bp;

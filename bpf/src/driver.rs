@@ -6,8 +6,10 @@ use gpuleak_format::{Device, Fact};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::outbox::Outbox;
-use crate::shared::{Call, Return, WITH_POINTER, WITH_RESULT, WITH_STACK};
+use crate::shared::{Call, Return, WITH_INPUT, WITH_POINTER, WITH_RESULT, WITH_STACK};
 
+/// What a later parameter points to is the call's `input`.
+const POINTERS_READ_AT_RETURN: usize = 3;
 const NO_RESERVES: &str = "uprobes cannot ask a memory pool or a graph for its reserve";
 
 /// CUPTI names each call's context. Here it follows from these calls.
@@ -61,12 +63,16 @@ impl Function {
         use ContextCall::{Create, Pop, Push, RetainPrimary, Set};
         let pointers =
             |indexes: &[u32]| indexes.iter().fold(WITH_RESULT, |flags, index| flags | WITH_POINTER << index);
+        let input = |index: u32| WITH_RESULT | (WITH_INPUT * (index + 1));
         match self {
             Self::Context(Set | Push | Pop) => 0,
             Self::Context(Create(_) | RetainPrimary) | Self::Memory(Shape::Retain | Shape::DevicePool) => {
                 pointers(&[0])
             }
-            Self::Memory(Shape::NewPool) => pointers(&[0, 1]),
+            Self::Memory(Shape::NewPool | Shape::PoolAtLocation) => pointers(&[0, 1]),
+            Self::Memory(Shape::ExchangeMode) => input(0),
+            Self::Memory(Shape::AllocationNode) => input(4),
+            Self::Memory(Shape::GraphNode(index)) => input(index as u32),
             Self::Memory(Shape::Register) => WITH_STACK | WITH_RESULT,
             Self::Memory(Shape::Alloc(_) | Shape::Async | Shape::FromPool | Shape::Import) => {
                 WITH_STACK | pointers(&[0])
@@ -103,6 +109,8 @@ pub struct Driver {
     captures: FxHashSet<(u64, u32)>,
     /// The stream that a thread captures in a mode which forbids it to allocate outside the capture.
     strict: FxHashMap<u32, (u64, u32)>,
+    /// The threads that have lifted that ban for themselves.
+    relaxed: FxHashSet<u32>,
     uses_reserves: bool,
 }
 
@@ -240,7 +248,16 @@ impl Observed for Seen<'_> {
     }
 
     fn behind<T: Plain>(&self, index: usize) -> Option<T> {
-        self.returned?.behind.as_chunks().0.get(index).filter(|_| self.word(index) != 0).map(T::from_words)
+        if self.word(index) == 0 {
+            return None;
+        }
+        if index >= POINTERS_READ_AT_RETURN {
+            let half = |index| self.call.input.get(index).copied().map_or(0, u64::from);
+            return Some(T::from_words(&std::array::from_fn(|word| {
+                half(2 * word) | half(2 * word + 1) << 32
+            })));
+        }
+        self.returned?.behind.as_chunks().0.get(index).map(T::from_words)
     }
 
     fn note_pool(&mut self, pool: u64, device: Option<u32>) -> Option<()> {
@@ -272,8 +289,17 @@ impl Observed for Seen<'_> {
         self.driver.strict.retain(|_, captured| *captured != stream);
     }
 
+    fn exchange_mode(&mut self) {
+        if self.call.input[0] == RELAXED_CAPTURE {
+            self.driver.relaxed.insert(self.call.header.thread);
+        } else {
+            self.driver.relaxed.remove(&self.call.header.thread);
+        }
+    }
+
     fn is_captured(&self, stream: u64) -> bool {
-        self.driver.strict.contains_key(&self.call.header.thread)
-            || self.driver.captures.contains(&self.stream(stream))
+        let thread = self.call.header.thread;
+        let is_strict = self.driver.strict.contains_key(&thread) && !self.driver.relaxed.contains(&thread);
+        is_strict || self.driver.captures.contains(&self.stream(stream))
     }
 }

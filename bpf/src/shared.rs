@@ -34,6 +34,8 @@ shared! {
         WITH_RESULT = 0x2_0000;
         // Shifted by an argument's index: what it points to is read at the return.
         WITH_POINTER = 0x4_0000;
+        // Times one more than an argument's index: what it points to is read at the entry.
+        WITH_INPUT = 0x20_0000;
 
         // Beside a report's device or a call's cookie: the interpreter is freeing everything.
         FINALIZING = 0x100_0000;
@@ -48,8 +50,8 @@ shared! {
 
         // `detail` is the cookie. Its stacks have come before it.
         Call {
-            header: Header, time_ns: u64, arguments: u64[5], instruction: u64, stack_pointer: u64,
-            frame_pointer: u64, return_address: u64, stack: u64, stack_bytes: u64
+            header: Header, time_ns: u64, arguments: u64[6], input: u32[8], instruction: u64,
+            stack_pointer: u64, frame_pointer: u64, return_address: u64, stack: u64, stack_bytes: u64
         }
 
         // `detail` is the result. `behind` has what the first three arguments point to.

@@ -23,10 +23,15 @@ pub enum Shape {
     Import,
     NewPool,
     DevicePool,
+    PoolAtLocation,
     DestroyPool,
-    BeginCapture,
+    /// With the index of the mode.
+    BeginCapture(usize),
     EndCapture,
-    GraphNode,
+    ExchangeMode,
+    AllocationNode,
+    /// A node of any type, with the index of its description.
+    GraphNode(usize),
 }
 
 pub struct Call {
@@ -58,6 +63,8 @@ calls! {
     607 cuMemPoolCreate "pool poolProps" NewPool;
     606 cuDeviceGetDefaultMemPool "pool_out dev" DevicePool;
     610 cuDeviceGetMemPool "pool dev" DevicePool;
+    801 cuMemGetDefaultMemPool "pool_out location type" PoolAtLocation;
+    802 cuMemGetMemPool "pool location type" PoolAtLocation;
     608 cuMemPoolDestroy "pool" DestroyPool;
     616 cuMemPoolImportPointer "ptr_out" Import;
     549 cuMemCreate "handle size prop" Create;
@@ -80,9 +87,14 @@ calls! {
     347 cuMipmappedArrayCreate "pHandle pMipmappedArrayDesc numMipmapLevels" Mipmapped;
     89 cuArrayDestroy "hArray" FreeArray;
     349 cuMipmappedArrayDestroy "hMipmappedArray" FreeArray;
-    539 cuStreamBeginCapture_v2 "hStream mode" BeginCapture;
-    540 cuStreamBeginCapture_v2_ptsz "hStream mode" BeginCapture;
+    539 cuStreamBeginCapture_v2 "hStream mode" BeginCapture(1);
+    540 cuStreamBeginCapture_v2_ptsz "hStream mode" BeginCapture(1);
+    720 cuStreamBeginCaptureToGraph "hStream hGraph dependencies dependencyData numDependencies mode" BeginCapture(5);
+    721 cuStreamBeginCaptureToGraph_ptsz "hStream hGraph dependencies dependencyData numDependencies mode" BeginCapture(5);
     497 cuStreamEndCapture "hStream" EndCapture;
     498 cuStreamEndCapture_ptsz "hStream" EndCapture;
-    638 cuGraphAddMemAllocNode "phGraphNode" GraphNode;
+    541 cuThreadExchangeStreamCaptureMode "mode" ExchangeMode;
+    638 cuGraphAddMemAllocNode "phGraphNode hGraph dependencies numDependencies nodeParams" AllocationNode;
+    712 cuGraphAddNode "phGraphNode hGraph dependencies numDependencies nodeParams" GraphNode(4);
+    723 cuGraphAddNode_v2 "phGraphNode hGraph dependencies dependencyData numDependencies nodeParams" GraphNode(5);
 }

@@ -3,7 +3,7 @@
 use gpuleak_format::Memory;
 use gpuleak_format::wire::Action;
 
-use super::{Array, FlatArray, Plain, Properties, Shape};
+use super::{ALLOCATION_NODE, Array, FlatArray, Location, Node, Plain, Properties, Shape};
 
 const OUT_OF_MEMORY: i32 = 2;
 
@@ -41,6 +41,8 @@ pub trait Observed {
     fn note_graph(&mut self, device: u32) -> Option<()>;
     fn begin_capture(&mut self, stream: u64, mode: u32) -> Option<()>;
     fn end_capture(&mut self, stream: u64);
+    /// The thread now has the mode that the call's parameter pointed to at its entry.
+    fn exchange_mode(&mut self);
     fn is_captured(&self, stream: u64) -> bool;
 
     /// `device` is that of the call's context.
@@ -83,7 +85,7 @@ pub trait Observed {
             Shape::Mipmapped => made(Memory::Array, self.behind::<Array>(1)?.bytes(self.half_word(2))),
             Shape::Async | Shape::FromPool => self.stream_ordered(shape, device?),
             Shape::Create => {
-                let device = self.behind::<Properties>(2)?.device();
+                let device = self.behind::<Properties>(2)?.location.device();
                 Some(
                     Effect::new(
                         Action::Create(device.map_or(Memory::Pinned, |_| Memory::Virtual)),
@@ -103,11 +105,26 @@ pub trait Observed {
             }
             Shape::Unmap => Some(Effect::new(Action::Unmap, self.word(0), self.word(1))),
             Shape::NewPool => {
-                self.note_pool(self.behind(0)?, self.behind::<Properties>(1)?.device()).and(None)
+                let Properties { kind, location, .. } = self.behind(1)?;
+                self.note_pool(self.behind(0)?, location.device_of_pool(kind, device)).and(None)
+            }
+            Shape::PoolAtLocation => {
+                let device = self.behind::<Location>(1)?.device_of_pool(self.half_word(2), device);
+                self.note_pool(self.behind(0)?, device).and(None)
             }
             Shape::DevicePool => self.note_pool(self.behind(0)?, Some(self.half_word(1))).and(None),
-            Shape::BeginCapture => self.begin_capture(self.word(0), self.half_word(1)).and(None),
-            Shape::GraphNode => self.note_graph(device?).and(None),
+            Shape::BeginCapture(mode) => self.begin_capture(self.word(0), self.half_word(mode)).and(None),
+            Shape::ExchangeMode => {
+                self.exchange_mode();
+                None
+            }
+            Shape::AllocationNode => {
+                self.note_graph(self.behind::<Properties>(4)?.location.device()?).and(None)
+            }
+            Shape::GraphNode(index) => {
+                let node = self.behind::<Node>(index).filter(|node| node.kind == ALLOCATION_NODE)?;
+                self.note_graph(node.pool.location.device()?).and(None)
+            }
             Shape::DestroyPool | Shape::EndCapture => None,
         }
     }
@@ -115,11 +132,11 @@ pub trait Observed {
     fn stream_ordered(&mut self, shape: Shape, device: u32) -> Option<Effect> {
         let (pool, stream) =
             if shape == Shape::Async { (None, self.word(2)) } else { (Some(self.word(2)), self.word(3)) };
+        let device = pool.and_then(|pool| self.device_of_pool(pool)).unwrap_or(Some(device));
         // It becomes a node of the graph, and takes memory only at a launch, which no callback shows.
         if self.is_captured(stream) {
-            return self.note_graph(device).and(None);
+            return self.note_graph(device?).and(None);
         }
-        let device = pool.and_then(|pool| self.device_of_pool(pool)).unwrap_or(Some(device));
         device.into_iter().for_each(|device| self.note_pool_use(device));
         let action = match (device, pool) {
             (None, _) => Action::HostPoolAlloc,

@@ -1,9 +1,19 @@
 //! What the calls' parameters point to.
 
 const ON_DEVICE: u32 = 1;
+/// The type of a pool of managed memory.
+pub const MANAGED: u32 = 2;
+pub const ALLOCATION_NODE: u32 = 10;
 const LAYERED_OR_CUBE: u32 = 0x01 | 0x04;
 /// Such an array has no memory of its own.
 const SPARSE_OR_DEFERRED: u32 = 0x40 | 0x80;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Location {
+    pub kind: u32,
+    pub id: u32,
+}
 
 /// How both `CUmemAllocationProp` and `CUmemPoolProps` start.
 #[repr(C)]
@@ -11,8 +21,16 @@ const SPARSE_OR_DEFERRED: u32 = 0x40 | 0x80;
 pub struct Properties {
     pub kind: u32,
     pub handle_types: u32,
-    pub location_type: u32,
-    pub location: u32,
+    pub location: Location,
+}
+
+/// How `CUgraphNodeParams` starts. `pool` has a meaning only in an allocation node.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Node {
+    pub kind: u32,
+    reserved: [u32; 3],
+    pub pool: Properties,
 }
 
 #[repr(C)]
@@ -36,9 +54,26 @@ pub struct Array {
 }
 
 impl Properties {
+    fn from_pair(first: u64, second: u64) -> Self {
+        let (kind, handle_types) = halves(first);
+        Self { kind, handle_types, location: Location::from_word(second) }
+    }
+}
+
+impl Location {
+    fn from_word(word: u64) -> Self {
+        let (kind, id) = halves(word);
+        Self { kind, id }
+    }
+
     /// `None` is the host.
     pub fn device(self) -> Option<u32> {
-        (self.location_type == ON_DEVICE).then_some(self.location)
+        (self.kind == ON_DEVICE).then_some(self.id)
+    }
+
+    /// Managed memory that prefers no device counts on the context's, as other managed memory does.
+    pub fn device_of_pool(self, pool_kind: u32, of_context: Option<u32>) -> Option<u32> {
+        self.device().or((pool_kind == MANAGED).then_some(of_context.unwrap_or(0)))
     }
 }
 
@@ -85,8 +120,19 @@ fn halves(word: u64) -> (u32, u32) {
 
 impl Plain for Properties {
     fn from_words(words: &[u64; 5]) -> Self {
-        let ((kind, handle_types), (location_type, location)) = (halves(words[0]), halves(words[1]));
-        Self { kind, handle_types, location_type, location }
+        Self::from_pair(words[0], words[1])
+    }
+}
+
+impl Plain for Location {
+    fn from_words(words: &[u64; 5]) -> Self {
+        Self::from_word(words[0])
+    }
+}
+
+impl Plain for Node {
+    fn from_words(words: &[u64; 5]) -> Self {
+        Self { kind: words[0] as u32, reserved: [0; 3], pool: Properties::from_pair(words[2], words[3]) }
     }
 }
 

@@ -11,6 +11,10 @@ static STREAMS: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
 thread_local! {
     /// The stream that this thread captures in a mode which forbids it to allocate outside the capture.
     static STRICT: Cell<u64> = const { Cell::new(0) };
+    /// The thread has lifted that ban for itself.
+    static IS_RELAXED: Cell<bool> = const { Cell::new(false) };
+    /// The exchange overwrites its parameter, so this is noted at its entry.
+    static WANTED_MODE: Cell<u32> = const { Cell::new(0) };
 }
 
 fn key(stream: u64) -> u64 {
@@ -29,8 +33,16 @@ pub fn end(stream: u64) {
     }
 }
 
+pub fn before_exchange(mode: u32) {
+    WANTED_MODE.set(mode);
+}
+
+pub fn after_exchange() {
+    IS_RELAXED.set(WANTED_MODE.get() == RELAXED_CAPTURE);
+}
+
 /// Other streams join a capture through events, which is seen only in a strict mode.
 pub fn includes(stream: u64) -> bool {
     let key = key(stream);
-    STRICT.get() != 0 || STREAMS.iter().any(|slot| slot.load(Relaxed) == key)
+    (STRICT.get() != 0 && !IS_RELAXED.get()) || STREAMS.iter().any(|slot| slot.load(Relaxed) == key)
 }

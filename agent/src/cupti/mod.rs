@@ -2,9 +2,13 @@
 #![allow(unsafe_code)]
 
 mod captures;
+mod detour;
 mod find;
+mod other_subscribers;
 mod parameters;
 pub mod pools;
+pub mod relaxed;
+mod site_packages;
 #[cfg(test)]
 mod tests;
 pub mod watcher;
@@ -22,18 +26,24 @@ use parameters::Parameters;
 
 use crate::channel::{Channel, guarded};
 use crate::holders::alarm;
+use crate::loader::Library;
 use crate::{allocator, devices, exit, mixed_stacks};
 
 const DRIVER_DOMAIN: u32 = 1;
 /// A domain and an id.
 const CONTEXT_ENDING: (u32, u32) = (3, 2);
 const FATAL_ERROR: (u32, u32) = (6, 1);
+/// It moves no memory, and some libraries call it at every step.
+const EXCHANGE_MODE: (u32, u32) = (DRIVER_DOMAIN, 541);
 /// Calls with later ids came with CUDA 11 or after, so an old CUPTI may not know them.
 const LAST_REQUIRED_ID: u32 = 379;
 const AT_ENTRY: u32 = 0;
 const SLOT_TAKEN: c_int = 39;
-pub const LEFT_TO_PROFILER: &str =
+const NOT_FOUND: &str = "CUPTI was not found; set GPULEAK_CUPTI to the path of libcupti.so";
+const LEFT_TO_PROFILER: &str =
     "gpuleak left CUPTI to the job's profiler; trace without the profiler to see it";
+const CANNOT_GIVE_WAY: &str = "gpuleak may not change CUPTI's code here, and so could not hand it over to a \
+    profiler of the job's; use --backend ebpf";
 const FAILED_LATER: &str =
     "CUPTI failed and turned itself off; set GPULEAK_CUPTI to a libcupti.so that fits the driver";
 
@@ -68,8 +78,7 @@ static RELEASED: AtomicBool = AtomicBool::new(false);
 /// PyTorch's allocator is `cudaMallocAsync`, so a device's pool hands out its blocks.
 pub static POOLS_MAKE_BLOCKS: AtomicBool = AtomicBool::new(false);
 
-fn load() -> Option<Api> {
-    let library = find::cupti()?;
+fn load(library: Library) -> Option<Api> {
     // SAFETY: `Api` has the signatures of cupti_callbacks.h and cupti_activity.h.
     unsafe {
         Some(Api {
@@ -86,13 +95,18 @@ pub fn subscribe() -> Result<(), String> {
     if RELEASED.load(SeqCst) {
         return Err(LEFT_TO_PROFILER.into());
     }
-    let api = load().ok_or("CUPTI was not found; set GPULEAK_CUPTI to the path of libcupti.so")?;
+    let library = find::cupti().ok_or(NOT_FOUND)?;
+    let api = load(library).ok_or(NOT_FOUND)?;
     let api = API.get_or_init(|| api);
     let mut subscriber = 0;
     match (api.subscribe)(&mut subscriber, on_call, 0) {
         0 => SUBSCRIBER.store(subscriber, SeqCst),
         SLOT_TAKEN => return Err("another profiler or a debugger holds CUPTI; run the job without it".into()),
         error => return Err(failure("cuptiSubscribe", error)),
+    }
+    if other_subscribers::watch(library).is_none() {
+        release();
+        return Err(CANNOT_GIVE_WAY.into());
     }
     for call in CALLS {
         let error = (api.enable)(1, subscriber, DRIVER_DOMAIN, call.id);
@@ -115,20 +129,39 @@ fn failure(function: &str, error: c_int) -> String {
     )
 }
 
+/// Leaves CUPTI to the job, and records that the driver layer is unknown from here on.
+pub fn give_way() -> Option<()> {
+    if release() {
+        Channel::current()?.state(Fact::Sight { layer: Layer::Driver, blind: Some(LEFT_TO_PROFILER.into()) });
+    }
+    Some(())
+}
+
+fn is_subscribed() -> bool {
+    SUBSCRIBER.load(SeqCst) != 0
+}
+
 /// Frees CUPTI's one subscriber slot for good, and says whether the agent held it.
-pub fn release() -> bool {
+fn release() -> bool {
     RELEASED.store(true, SeqCst);
     let subscriber = SUBSCRIBER.swap(0, SeqCst);
-    subscriber != 0 && API.get().is_some_and(|api| (api.unsubscribe)(subscriber) == 0)
+    if subscriber != 0
+        && let Some(api) = API.get()
+    {
+        (api.unsubscribe)(subscriber);
+    }
+    subscriber != 0
 }
 
 /// Whether it is certain that no memory has come from the driver or gone back since the last time this was asked.
 pub fn has_been_quiet() -> bool {
-    SUBSCRIBER.load(Relaxed) != 0 && !CALLED.swap(false, Relaxed)
+    is_subscribed() && !CALLED.swap(false, Relaxed)
 }
 
 unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const c_void) {
-    CALLED.store(true, Relaxed);
+    if (domain, id) != EXCHANGE_MODE {
+        CALLED.store(true, Relaxed);
+    }
     guarded(|| {
         let channel = Channel::current()?;
         // SAFETY: each domain has its type of data, which lasts for the callback. A resource's starts with

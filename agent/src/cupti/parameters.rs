@@ -15,8 +15,13 @@ impl Parameters {
     }
 
     pub fn before(&self, shape: Shape) {
-        if shape == Shape::DestroyPool {
-            pools::forget(self.word(0));
+        match shape {
+            Shape::DestroyPool => pools::forget(self.word(0)),
+            // SAFETY: the driver is about to follow the same pointer, unless it is null.
+            Shape::ExchangeMode if self.word(0) != 0 => {
+                captures::before_exchange(unsafe { *(self.word(0) as *const u32) })
+            }
+            _ => {}
         }
     }
 }
@@ -59,6 +64,10 @@ impl Observed for Parameters {
 
     fn end_capture(&mut self, stream: u64) {
         captures::end(stream);
+    }
+
+    fn exchange_mode(&mut self) {
+        captures::after_exchange();
     }
 
     fn is_captured(&self, stream: u64) -> bool {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use gpuleak_format::Device;
 use gpuleak_format::wire::{Message, Reserves};
 
+use super::relaxed::RelaxedMode;
 use crate::channel::Channel;
 use crate::loader::Library;
 
@@ -103,6 +104,7 @@ pub fn poll(channel: Channel) {
         return;
     };
     while_driver_lasts(|| {
+        let Some(_relaxed) = RelaxedMode::enter() else { return };
         let used = WITH_POOLS.load(SeqCst) | WITH_GRAPHS.load(SeqCst);
         let found: Vec<_> = (0..u64::BITS)
             .filter(|&device| used & bit(device) != 0)
