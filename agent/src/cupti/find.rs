@@ -12,6 +12,7 @@ use std::path::{self, Path, PathBuf};
 use super::site_packages;
 use crate::got::Image;
 use crate::loader::Library;
+use crate::settings;
 
 const NAMES: [&str; 5] =
     ["libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8", "libcupti.so.11.7", "libcupti.so"];
@@ -21,7 +22,7 @@ const SYSTEM_FOLDERS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64"];
 
 /// An override, the copy that is loaded already, the interpreter's own, or any other.
 pub fn cupti() -> Option<Library> {
-    if let Some(path) = env::var_os("GPULEAK_CUPTI").map(PathBuf::from) {
+    if let Some(path) = settings::variable("GPULEAK_CUPTI").map(PathBuf::from) {
         // PyTorch may load a wheel's copy by its path, and then rely on its soname.
         let is_in_wheel =
             path.parent().is_some_and(|folder| IN_SITE_PACKAGES.iter().any(|end| folder.ends_with(end)));
