@@ -17,9 +17,10 @@ impl Parameters {
     pub fn before(&self, shape: Shape) {
         match shape {
             Shape::DestroyPool => pools::forget(self.word(0)),
-            // SAFETY: the driver is about to follow the same pointer, unless it is null.
             Shape::ExchangeMode if self.word(0) != 0 => {
-                captures::before_exchange(unsafe { *(self.word(0) as *const u32) })
+                // SAFETY: the driver is about to follow the same pointer.
+                let mode = unsafe { *(self.word(0) as *const u32) };
+                captures::before_exchange(mode);
             }
             _ => {}
         }
