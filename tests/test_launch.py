@@ -194,4 +194,7 @@ def test_a_limit_on_file_size_shrinks_the_ring_and_kills_nothing(tmp_path, probe
         probe.library.churn(100)
     """
     traced = trace_source(tmp_path, source, probe, env=WITH_JOBS)
-    assert traced.process["events"] == 200 if is_traced else not traced.folder.exists()
+    if is_traced:
+        assert traced.process["events"] == 200
+    else:
+        assert not traced.report["complete"] and "ulimit -f" in traced.report["notices"][0]

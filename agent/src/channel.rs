@@ -129,12 +129,15 @@ fn connect() -> Option<()> {
         .ok()
         .and_then(|socket| socket.clone())
         .or_else(|| settings::variable(SOCKET_VARIABLE))?;
-    let (ring, file) = Producer::create(RING_WORDS).ok()?;
+    let Ok((ring, file)) = Producer::create(RING_WORDS) else {
+        let _ = handover::send(socket.as_ref(), None);
+        return None;
+    };
     let ring: &'static Producer = Box::leak(Box::new(ring));
     Channel(ring).tell(&hello());
     stacks::forget_sent();
     if RING.compare_exchange(ptr::null_mut(), ptr::from_ref(ring).cast_mut(), AcqRel, Acquire).is_ok() {
-        handover::send(socket.as_ref(), &file).ok()?;
+        handover::send(socket.as_ref(), Some(&file)).ok()?;
     }
     Some(())
 }

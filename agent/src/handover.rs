@@ -18,7 +18,8 @@ struct Rights {
     fd: RawFd,
 }
 
-pub fn send(socket_path: &Path, file: &File) -> io::Result<()> {
+/// Without a file, it tells the collector that this process has no ring.
+pub fn send(socket_path: &Path, file: Option<&File>) -> io::Result<()> {
     let socket = UnixDatagram::unbound()?;
     socket.set_write_timeout(Some(Duration::from_secs(1)))?;
     socket.connect(socket_path)?;
@@ -30,11 +31,13 @@ pub fn send(socket_path: &Path, file: &File) -> io::Result<()> {
     rights.header.cmsg_level = libc::SOL_SOCKET;
     rights.header.cmsg_type = libc::SCM_RIGHTS;
     rights.header.cmsg_len = mem::offset_of!(Rights, fd) + size_of::<RawFd>();
-    rights.fd = file.as_raw_fd();
     message.msg_iov = &raw mut data;
     message.msg_iovlen = 1;
-    message.msg_control = (&raw mut rights).cast();
-    message.msg_controllen = size_of::<Rights>();
+    if let Some(file) = file {
+        rights.fd = file.as_raw_fd();
+        message.msg_control = (&raw mut rights).cast();
+        message.msg_controllen = size_of::<Rights>();
+    }
     // SAFETY: every pointer in `message` is to a local that outlives the call.
     if unsafe { libc::sendmsg(socket.as_raw_fd(), &message, libc::MSG_NOSIGNAL) } < 0 {
         return Err(io::Error::last_os_error());

@@ -39,7 +39,8 @@ impl Mailbox {
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
         let message = recvmsg::<()>(self.0.as_raw_fd(), data, Some(&mut control), flags).ok()?;
         let (mut pid, mut files) = (None, Vec::new());
-        for part in message.cmsgs().ok()? {
+        let is_cut_short = message.flags.contains(MsgFlags::MSG_CTRUNC);
+        for part in message.cmsgs().into_iter().flatten() {
             match part {
                 ControlMessageOwned::ScmCredentials(sender) => pid = Some(sender.pid() as u32),
                 ControlMessageOwned::ScmRights(fds) => {
@@ -49,7 +50,13 @@ impl Mailbox {
                 _ => {}
             }
         }
-        Some((process_of(pid?, SenderIds::from_bytes(body)), Consumer::open(files.first()?)))
+        let ring = match files.first() {
+            Some(file) => Consumer::open(file),
+            None if is_cut_short => Err(io::Error::other("gpuleak has too many open files; raise ulimit -n")),
+            None => Err(io::Error::other("it could not make its event buffer; raise ulimit -f above 32 KiB")),
+        };
+        let sender = SenderIds::from_bytes(body);
+        Some((pid.map_or(sender.process, |pid| process_of(pid, sender)), ring))
     }
 }
 
