@@ -149,3 +149,18 @@ def test_an_unknown_interpreter_loses_frames_and_holders_alone(tmp_path, name, t
 def test_a_newer_pytorch_loses_only_the_holders_behind_graphs_and_storages(tmp_path):
     traced = trace_source(tmp_path, LEAKING.format(start='torch.__version__ = "2.99.0a0"'))
     assert assert_only_loses(traced, "does not know this release of PyTorch")["holder"] == "kept[*]"
+
+
+def test_recording_the_segments_sets_off_no_collection(tmp_path):
+    source = """
+        import gc, io, torch
+        kept = [torch.empty(1, device="cuda") for _ in range(20_000)]
+        torch.save(0, saved := io.BytesIO())
+        gc.collect()
+        gc.set_threshold(10_000)
+        gc.callbacks.append(print)
+        torch.load(io.BytesIO(saved.getvalue()))
+        gc.callbacks.clear()
+    """
+    traced = trace_source(tmp_path, source)
+    assert traced.result.stdout == "" and traced.marks("load")[0]["segments"]

@@ -7,7 +7,7 @@ use crate::python::{Heap, Object};
 use crate::{backward, devices};
 
 /// Nearly every operator ends within this time, and its thread then waits for the GIL.
-const WAIT_FOR_OPERATORS: Duration = Duration::from_millis(2);
+const WAIT_FOR_OPERATORS: Duration = Duration::from_millis(1);
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
 
 /// What other threads, and the callers of this one, are in the middle of. It holds while this one has the GIL.

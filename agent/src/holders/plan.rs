@@ -22,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(180);
 /// longer, so only forked children are that young.
 const AGE_FOR_FULL_SCANS: Duration = Duration::from_millis(500);
 /// After this many, a scan goes ahead and leaves out what is changing.
-const MOST_POSTPONEMENTS: u32 = 16;
+const MOST_POSTPONEMENTS: u32 = 8;
 /// With less time than this, a scan would see nothing.
 const SHORTEST_SCAN: Duration = Duration::from_millis(10);
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import _thread
+import gc
 import os
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, Callable
 
@@ -21,12 +24,24 @@ FIRST_SNAPSHOTS = 4
 # After these marks the job does something new, so holder scans come close together again.
 PHASES = ("fabric", "resume", "load")
 # A snapshot of more blocks would stop the job for too long. A failed allocation and the exit still get one.
-MOST_SNAPSHOT_BLOCKS = 10_000
+MOST_SNAPSHOT_BLOCKS = 25_000
 UNKNOWN_PYTHON = "holders are unknown: gpuleak cannot read the objects of this Python"
 
 
 def do_nothing(*_: object) -> None:
     pass
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A snapshot has an object for each block, enough to set off a collection of the job's whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class SafeHook:
@@ -179,7 +194,7 @@ class Marker:
         if kind not in ("oom", "exit") and self.agent.live_blocks() > MOST_SNAPSHOT_BLOCKS:
             return
         if self.backend == "native" and not self.paused and self.snapshots[kind].has_room():
-            with self.snapshots[kind].spending():
+            with self.snapshots[kind].spending(), collector_paused():
                 since = self.agent.offset()
                 snapshot = {"mark": kind, "segments": allocator.segments(self.torch)}
                 self.agent.send({"snapshot": {"since": since, "snapshot": snapshot}})
