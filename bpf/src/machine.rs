@@ -17,7 +17,9 @@ const CURE: &str = "run gpuleak with sudo. For a job in a container, run it on t
 pub const OLDEST_TESTED_KERNEL: &str = "Linux 6.1";
 
 pub fn kernel_release() -> String {
-    fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().into()
+    // gVisor has no /proc/sys/kernel/osrelease. This file starts with "Linux version" and the release.
+    let description = fs::read_to_string("/proc/version").unwrap_or_default();
+    description.split(' ').nth(2).unwrap_or("unknown").into()
 }
 
 fn version(release: &str) -> (u32, u32) {
