@@ -1,4 +1,4 @@
-"""Looks up and calls the driver's functions that its arguments name, and then calls one for each line of input."""
+"""Looks up and calls the driver's functions in its arguments, then calls one for each line of input."""
 
 import ctypes
 import json
