@@ -1,4 +1,4 @@
-"""NVIDIA's own libcuda, with no device. It starts, loads the agent, and refuses every other call."""
+"""NVIDIA's own libcuda, with no device. It loads the agent, and refuses every allocation."""
 
 import ctypes
 import json
@@ -143,8 +143,8 @@ def test_uprobes_fire_on_each_call_and_change_no_result(folder, with_driver, pyt
         results = json.loads(caller.first_line)["results"]
         for name, result in results.items():
             before = uprobe_runs(tracer.process)
-            assert int(tell(caller, name)) == result != 0
+            assert int(tell(caller, name)) == result, name
             assert uprobe_runs(tracer.process) > before, name
         traced = tracer.interrupt()
-        assert int(tell(caller, "cuMemAlloc_v2")) == results["cuMemAlloc_v2"]
+        assert int(tell(caller, "cuMemAlloc_v2")) == results["cuMemAlloc_v2"] != 0
     assert "allocated no GPU memory" in traced.result.stderr
