@@ -47,6 +47,16 @@ pub fn check_export_name(output: &Path) -> Result<()> {
     Ok(())
 }
 
+/// One that exists was meant as a folder.
+pub fn check_folder_name(output: &Path) -> Result<()> {
+    ensure!(
+        output.is_dir() || other_picture_format(output).is_none(),
+        "{}: -o names the run's folder, not a picture; the pictures are written into it, as SVG",
+        output.display()
+    );
+    Ok(())
+}
+
 pub fn check_output<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     let is_output = |input: &Path| {
         input.canonicalize().is_ok_and(|input| output.canonicalize().is_ok_and(|output| input == output))

@@ -293,6 +293,12 @@ def test_a_picture_that_is_no_svg_is_refused_before_the_trace_is_read(tmp_path):
         gpuleak("flamegraph", KEEP, "-o", tmp_path / name, check=True)
 
 
+def test_a_run_is_not_started_for_a_picture(tmp_path):
+    result = gpuleak("trace", "-o", "x.png", "--", "touch", "started", cwd=tmp_path)
+    assert result.returncode == 2 and "-o names the run's folder, not a picture" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     ("typed", "mode", "first_line", "status", "better"),
     [

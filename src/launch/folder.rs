@@ -12,8 +12,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::nodes::{self, JobName, Seat};
 use super::untraced::{self, Missing, UntracedList};
-use crate::trace;
 use crate::view::say;
+use crate::{output, trace};
 
 /// Holds the run's id and the job's name. Making it is what claims the folder.
 pub const CLAIM: &str = "gpuleak-run-id";
@@ -35,6 +35,7 @@ pub struct RunFolder {
 impl RunFolder {
     /// Joins the other nodes of the job, if they were there first.
     pub fn claim(wanted: Option<&Path>, command: &[OsString], max_size: u64) -> Result<Self> {
+        wanted.map(output::check_folder_name).transpose()?;
         let stamp = jiff::Zoned::now().strftime("%Y%m%d-%H%M%S").to_string();
         let made_here = wanted.is_none_or(|path| !path.exists());
         let made = match wanted {
