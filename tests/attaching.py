@@ -17,7 +17,7 @@ CAP_SETPCAP = 8
 
 @cache
 def why_no_uprobes():
-    """gpuleak's own reason, or None. It loads no probe to answer, so a refused probe fails its tests."""
+    """gpuleak's own reason, or None. No probe is loaded for it, so a refused one fails its tests."""
     with tempfile.TemporaryDirectory() as folder:
         result = gpuleak("trace", "--backend", "ebpf", "--", "true", cwd=folder)
     refusal = re.search(r"only PyTorch's allocator is traced: ([^;]*)", result.stderr)
