@@ -10,7 +10,7 @@ use super::access::Access;
 use super::changing::{Part, is_settled};
 use super::graph::{Edge, Graph, Leaf, Node, NodeId, Progress};
 use super::index::Index;
-use super::kinds::{Kind, Kinds};
+use super::kinds::{Kind, Kinds, module_of};
 use super::roots::Roots;
 use super::tensors::{Link, Memory, Tensors};
 use crate::python::{Arena, Heap, Object, Owned};
@@ -177,7 +177,7 @@ impl<'a, 'b> Explorer<'a, 'b> {
         let kind = self.kinds.of(object);
         let is_library_class = self.is_library_class(object);
         if is_being_freed
-            || kind == Kind::Module
+            || matches!(kind, Kind::Module | Kind::Gpuleak)
             || self.roots.closed.contains(&object.address())
             || is_library_class && !self.full
         {
@@ -200,10 +200,7 @@ impl<'a, 'b> Explorer<'a, 'b> {
 
     /// They lead to most of the process. A quick scan leaves them out, and a full one puts them off.
     fn is_library_class(&self, object: Object<'a>) -> bool {
-        object.is_class() && {
-            let module = object.class_dict().and_then(|dict| dict.entry(c"__module__")?.text());
-            module.is_none_or(|module| !self.roots.user_modules.contains(module))
-        }
+        object.is_class() && module_of(object).is_none_or(|module| !self.roots.user_modules.contains(module))
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 
 use rustc_hash::FxHashMap;
 
+use super::modules::OWN_MODULES;
 use crate::python::Object;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +28,8 @@ pub enum Kind {
     Frame,
     ThreadLocal,
     Deque,
+    /// One of the bootstrap's, such as a hook. It holds nothing for the job.
+    Gpuleak,
     Other,
 }
 
@@ -97,6 +100,7 @@ impl<'a> Kinds<'a> {
             None if is_from(class, &["_thread"]) && class.lineage().any(|base| base.name() == "_local") => {
                 Kind::ThreadLocal
             }
+            None if module_of(class).is_some_and(|module| module.starts_with(OWN_MODULES)) => Kind::Gpuleak,
             None if is_from(class, &TRAINER_MODULES) => Kind::Trainer,
             None if is_from(class, &["IPython.core.interactiveshell"]) => Kind::Shell,
             None if class.class_dict().is_some_and(|dict| dict.entry(c"next_functions").is_some())
@@ -127,10 +131,11 @@ impl<'a> Kinds<'a> {
 
 /// Whether it or a base was defined in one of `modules`.
 fn is_from(class: Object, modules: &[&str]) -> bool {
-    class
-        .lineage()
-        .filter_map(|base| base.class_dict()?.entry(c"__module__")?.text())
-        .any(|module| modules.contains(&module))
+    class.lineage().filter_map(module_of).any(|module| modules.contains(&module))
+}
+
+pub fn module_of(class: Object<'_>) -> Option<&str> {
+    class.class_dict()?.entry(c"__module__")?.text()
 }
 
 /// "running" or "finished", for example.

@@ -6,7 +6,7 @@ use super::kinds::Kinds;
 use crate::python::Object;
 
 /// The bootstrap's own modules start with this, and are no roots.
-const OWN_MODULES: &str = "_gpuleak";
+pub const OWN_MODULES: &str = "_gpuleak";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Owner {
