@@ -195,9 +195,13 @@ class Marker:
             return
         if self.backend == "native" and not self.paused and self.snapshots[kind].has_room():
             with self.snapshots[kind].spending(), collector_paused():
-                since = self.agent.offset()
-                snapshot = {"mark": kind, "segments": allocator.segments(self.torch)}
-                self.agent.send({"snapshot": {"since": since, "snapshot": snapshot}})
+                self.send_snapshot(kind)
+
+    def send_snapshot(self, kind: str | None) -> None:
+        """Its objects are freed as it returns, before the collector can count them."""
+        since = self.agent.offset()
+        snapshot = {"mark": kind, "segments": allocator.segments(self.torch)}
+        self.agent.send({"snapshot": {"since": since, "snapshot": snapshot}})
 
     def end(self) -> None:
         try:
