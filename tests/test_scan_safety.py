@@ -6,7 +6,7 @@ from harness import JOBS, MIB, PYTHON, ROOT, device, run, script, trace, trace_s
 HARM = JOBS / "harm"
 # glibc then overwrites what is freed.
 POISONED = {"MALLOC_PERTURB_": "165"}
-STATES = ["collection", "detach_function", "dying_context", "packed_value"]
+STATES = ["collection", "detach_function", "dying_context", "packed_value", "released_tensor"]
 
 
 def interpreter(name):

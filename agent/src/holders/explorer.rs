@@ -12,7 +12,7 @@ use super::graph::{Edge, Graph, Leaf, Node, NodeId, Progress};
 use super::index::Index;
 use super::kinds::{Kind, Kinds, module_of};
 use super::roots::Roots;
-use super::tensors::{Link, Memory, Tensors};
+use super::tensors::{Link, Memory, Tensors, is_borrowing};
 use crate::python::{Arena, Heap, Object, Owned};
 
 /// Each costs about 80 bytes while the scan runs.
@@ -175,6 +175,10 @@ impl<'a, 'b> Explorer<'a, 'b> {
         // A destructor need not take its object off the collector's list before it lets go of the GIL.
         let is_being_freed = object.reference_count() == 0;
         let kind = self.kinds.of(object);
+        // It stays unseen, as a native link to it later makes it an owner again.
+        if is_borrowing(object, kind) {
+            return None;
+        }
         let is_library_class = self.is_library_class(object);
         if is_being_freed
             || matches!(kind, Kind::Module | Kind::Gpuleak)

@@ -1,4 +1,4 @@
-//! Decides how often to scan and how far, so that scans take at most 2% of a minute.
+//! Decides how often to scan and how far, so that routine scans take at most 2% of a minute.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,9 @@ use super::modules::Modules;
 const QUICK: (f64, f64) = (0.25, 0.004);
 const FULL: (f64, f64) = (0.8, 0.01);
 /// For the quick scans after a failed allocation, and for that at the exit.
-const FINAL: (f64, f64) = (0.1, 0.001);
+const FINAL_QUICK: (f64, f64) = (0.1, 0.001);
+/// For the full ones then. Only they can finish in a large heap, so routine scans must not use up their time.
+const FINAL_FULL: (f64, f64) = (0.8, 0.004);
 const FIRST_MINUTE: Duration = Duration::from_secs(60);
 const LONGEST_SCAN: Duration = Duration::from_secs(4);
 /// For a routine quick scan and the full one after it. With the wait before them and the segments after, the job
@@ -105,7 +107,8 @@ pub struct Plan {
     began: Instant,
     quick: Budget,
     full: Budget,
-    last: Budget,
+    final_quick: Budget,
+    final_full: Budget,
     last_quick: Duration,
     postponements: u32,
     /// At the last full scan.
@@ -114,13 +117,14 @@ pub struct Plan {
 
 impl Plan {
     pub fn new() -> Self {
-        let [quick, full, last] = [QUICK, FULL, FINAL].map(Budget::new);
+        let [quick, full, final_quick, final_full] = [QUICK, FULL, FINAL_QUICK, FINAL_FULL].map(Budget::new);
         Self {
             modules: Modules::default(),
             began: Instant::now(),
             quick,
             full,
-            last,
+            final_quick,
+            final_full,
             last_quick: Duration::ZERO,
             postponements: 0,
             known: USUAL,
@@ -129,9 +133,10 @@ impl Plan {
 
     fn budget(&mut self, full: bool, occasion: Occasion) -> &mut Budget {
         match (occasion, full) {
-            (_, true) => &mut self.full,
+            (Occasion::Routine, true) => &mut self.full,
             (Occasion::Routine, false) => &mut self.quick,
-            (_, false) => &mut self.last,
+            (_, true) => &mut self.final_full,
+            (_, false) => &mut self.final_quick,
         }
     }
 
@@ -180,5 +185,23 @@ impl Plan {
         let spacing =
             (self.last_quick.as_secs_f64() * DOUBLINGS / QUICK.0).exp2().clamp(SPACING.0, SPACING.1);
         ((so_far as f64 * (spacing - 1.0)) as u64).max(4)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn routine_scans_take_no_time_from_those_at_the_end() {
+        for occasion in [Occasion::FailedAllocation, Occasion::Exit] {
+            let mut plan = Plan::new();
+            let at_first = plan.room(true, occasion);
+            while let Some(room) = plan.room(true, Occasion::Routine) {
+                plan.spend(true, Occasion::Routine, room);
+            }
+            assert!(at_first > Some(LONGEST_PAUSE));
+            assert_eq!(plan.room(true, occasion), at_first);
+        }
     }
 }

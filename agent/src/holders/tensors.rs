@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::access::Access;
 use super::changing::{Part, is_settled};
+use super::kinds::Kind;
 use super::saved;
 use crate::python::{Function, Getter, Object, Owned};
 
@@ -48,6 +49,15 @@ fn number(value: Option<Owned>) -> Option<u64> {
 
 fn is_true(value: Option<Owned>) -> bool {
     value.is_some_and(|value| value.get().is_true())
+}
+
+/// Up to PyTorch 2.9, an object that Python has let go of only borrows its C++ half, which any thread can destroy
+/// without the GIL.
+pub fn is_borrowing(object: Object, kind: Kind) -> bool {
+    let is_tensor_or_storage =
+        matches!(kind, Kind::Tensor | Kind::Parameter | Kind::WrapperTensor | Kind::Storage);
+    // SAFETY: `cdata` follows their header. It starts with `MaybeOwned`'s flag, or is a pointer, which is even.
+    is_tensor_or_storage && unsafe { (object.address() as *const usize).add(2).cast::<u8>().read() } == 1
 }
 
 impl<'a> Tensors<'a> {

@@ -69,6 +69,17 @@ def packed_value():
     torch.detach_(output)
 
 
+def released_tensor():
+    tensor = fresh().requires_grad_()
+    tensor.grad = looks_as_it_dies()
+    # With a weak pointer to it, the C++ half drops its gradient before its Python half.
+    weak = torch._C._WeakTensorRef(tensor)
+    output = weight * tensor
+    del tensor
+    del output
+    assert weak.expired()
+
+
 weight = fresh().requires_grad_()
 gpuleak.why(weight)
 gc.collect()
