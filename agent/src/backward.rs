@@ -74,7 +74,10 @@ pub unsafe fn hook(engine_type: usize) -> Option<()> {
         GRAPH_TASK.set(Library::loaded(c"libtorch_cpu.so")?.function(GRAPH_TASK_ID)?).ok()?;
         let get_slot: extern "C" fn(usize, c_int) -> *mut MethodDefinition =
             Library::GLOBAL.function(c"PyType_GetSlot")?;
+        let clear_error: extern "C" fn() = Library::GLOBAL.function(c"PyErr_Clear")?;
         let mut methods = get_slot(engine_type, PY_TP_METHODS);
+        // CPython 3.9 refuses a static type, with an exception.
+        clear_error();
         while let Some(method) = methods.as_mut().filter(|method| !method.name.is_null()) {
             if CStr::from_ptr(method.name) == c"run_backward" && method.flags == METH_VARARGS_AND_KEYWORDS {
                 REAL.set(method.function?).ok()?;

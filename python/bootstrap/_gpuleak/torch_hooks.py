@@ -14,7 +14,7 @@ def hook(marker: Marker, torch: ModuleType) -> None:
         return
     torch.cuda._lazy_call(marker.safely(marker.on_cuda_start))
     if not marker.agent.torch_imported(type(torch.autograd.Variable._execution_engine)):
-        marker.agent.state("notice", "allocations made in backward have no stack on this version of PyTorch")
+        marker.agent.state("notice", "allocations made in backward have no stack on this Python or PyTorch")
 
     optimizers = sys.modules["torch.optim.optimizer"]
     optimizers.register_optimizer_step_post_hook(marker.safely(after_step, marker))
