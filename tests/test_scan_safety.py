@@ -57,7 +57,9 @@ def test_forced_scans_amid_threads_cycles_and_autograd(tmp_path, environment):
 
 @pytest.mark.full
 def test_forced_scans_for_ten_minutes(tmp_path):
-    stress(tmp_path, (device(), PYTHON), seed=2, seconds=600)
+    # A report lists the live blocks at each scan, which for one job with so many takes over 20 GB.
+    for seed in range(2, 12):
+        stress(tmp_path, (device(), PYTHON), seed, seconds=60)
 
 
 def test_a_thread_that_sleeps_inside_pytorch_hides_no_graph(tmp_path):
@@ -144,6 +146,26 @@ def test_an_unknown_interpreter_loses_frames_and_holders_alone(tmp_path, name, t
     job = script(tmp_path, LEAKING.format(start=""))
     traced = trace(tmp_path, interpreter(name), job, before=[*device(simulated=True), *torch], flags=flags)
     assert assert_only_loses(traced, "stacks have no Python frames", "holders")["holder"] is None
+
+
+@pytest.mark.full
+def test_without_stacks_late_setup_and_longer_batches_are_no_leak(tmp_path):
+    source = """
+        import torch
+        model = torch.nn.Linear(512, 512).cuda()
+        optimizer = torch.optim.Adam(model.parameters())
+        best = {}
+        for step in range(40):
+            batch = torch.ones(512 + step * 64, 512, device="cuda")
+            model(batch).sum().backward()
+            optimizer.step()
+            if step % 10 == 0:
+                best[step % 30] = model.weight.detach().clone()
+    """
+    traced = trace(tmp_path, interpreter("3.14t"), script(tmp_path, source), before=device(simulated=True))
+    assert traced.faults == []
+    assert "the evidence is thin" in traced.report["verdict"]
+    assert "most allocations have no stack" in traced.result.stderr
 
 
 def test_a_newer_pytorch_loses_only_the_holders_behind_graphs_and_storages(tmp_path):

@@ -204,7 +204,11 @@ impl Case<'_> {
         let is_attached = self.process.before_attach.is_some() && self.process.allocator.is_none();
         let doubts = [
             (
-                self.survey.loops.all.is_empty(),
+                self.survey.loops.lacks_stacks(),
+                "most allocations have no stack, so only steady growth from one optimizer step to the next can be seen; gpuleak trace --native gives them stacks",
+            ),
+            (
+                self.survey.loops.all.is_empty() && !self.survey.loops.lacks_stacks(),
                 "no loop of 3 turns or more was found, so growth cannot be judged; trace more iterations",
             ),
             (

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gpuleak_format::{Device, Holder, Role, Root, StackId, Step};
+use gpuleak_format::{Device, Holder, NO_STACK, Role, Root, StackId, Step};
 use rustc_hash::FxHashMap;
 
 use super::{Case, total};
@@ -13,6 +13,8 @@ use crate::sighting::{Hold, Seen, Sighting};
 use crate::trend::Trend;
 
 const FEWEST_SWELLS: u64 = 4;
+/// Without stacks all tensors count as one, so each thing that the job sets up late is a rise.
+const FEWEST_STACKLESS_RISES: u64 = 8;
 
 pub struct Suspect<'a> {
     pub device: Device,
@@ -105,7 +107,9 @@ impl<'a> Suspect<'a> {
             && trend.climb.swells >= FEWEST_SWELLS
             && top.bytes / 2 >= earlier.bytes
             && stacks.innermost_first(stack).next()?.source.as_deref().is_some_and(concatenates_onto_itself);
+        let rises_steadily = trend.climb.rises >= FEWEST_STACKLESS_RISES.max(trend.turns() / 2);
         let grows = (accumulates || is_concatenated)
+            && (stack != NO_STACK || rises_steadily)
             && trend.is_still_climbing()
             && trend.driver.is_none()
             && !case.survey.loops.has_gone_quiet(stack, trend.climb.swells);

@@ -13,6 +13,8 @@ pub enum Tick {
     Entry,
     AfterFree,
     Every(u64),
+    /// None of them: an optimizer step does.
+    Step,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,6 +74,7 @@ impl Clocks {
                 _ if hand.turn == 0 => true,
                 Tick::Entry => hand.last_seen + 1 != self.allocations,
                 Tick::AfterFree => freed,
+                Tick::Step => false,
                 Tick::Every(count) => hand.allocations.is_multiple_of(count),
             };
             (hand.last_seen, hand.allocations) = (self.allocations, hand.allocations + 1);
@@ -80,6 +83,13 @@ impl Clocks {
                 on_tick(id, hand.turn);
             }
         }
+    }
+
+    /// Says whether a turn starts with this optimizer step.
+    pub fn step(&mut self) -> bool {
+        let Some(hand) = self.hands.iter_mut().find(|hand| hand.tick == Tick::Step) else { return false };
+        hand.turn += 1;
+        true
     }
 
     #[inline]

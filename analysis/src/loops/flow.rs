@@ -32,6 +32,7 @@ pub struct Flow {
     transitions: FxHashMap<(StackId, StackId), u64>,
     previous: StackId,
     freed: bool,
+    stackless: Part,
 }
 
 /// By stack id.
@@ -40,6 +41,8 @@ pub struct Parts {
     pub subtree: Vec<Part>,
     /// How many of a stack's own allocations came straight after a free.
     pub after_free: Vec<u64>,
+    /// The allocations with no stack, which are in none of the others.
+    pub stackless: Part,
 }
 
 impl Part {
@@ -64,8 +67,12 @@ impl Flow {
 
     #[inline]
     pub fn allocation(&mut self, position: Position, stack: StackId) {
-        let Some(tally) = self.tallies.get_mut(stack as usize).filter(|_| stack != NO_STACK) else { return };
-        tally.part.include(&Part { allocations: 1, first: position, last: position, ..Part::default() });
+        let one = Part { allocations: 1, first: position, last: position, ..Part::default() };
+        if stack == NO_STACK {
+            return self.stackless.include(&one);
+        }
+        let Some(tally) = self.tallies.get_mut(stack as usize) else { return };
+        tally.part.include(&one);
         tally.after_free += u64::from(std::mem::take(&mut self.freed));
         let previous = std::mem::replace(&mut self.previous, stack);
         if previous != stack {
@@ -106,6 +113,7 @@ impl Flow {
                 }
             }
         }
-        Parts { own, subtree, after_free: self.tallies.iter().map(|tally| tally.after_free).collect() }
+        let after_free = self.tallies.iter().map(|tally| tally.after_free).collect();
+        Parts { own, subtree, after_free, stackless: self.stackless }
     }
 }

@@ -11,7 +11,7 @@ mod flow;
 pub use clocks::{Clock, ClockId, Clocks, Tick};
 pub use flow::Flow;
 use flow::{Part, Parts};
-use gpuleak_format::{NO_STACK, Position, StackId};
+use gpuleak_format::{Mark, MarkKind, NO_STACK, Position, StackId};
 
 use crate::Stacks;
 
@@ -76,7 +76,7 @@ fn greatest_common_divisor(one: u64, other: u64) -> u64 {
 }
 
 impl Loops {
-    pub fn find(flow: Flow, stacks: &Stacks) -> Self {
+    pub fn find(flow: Flow, stacks: &Stacks, marks: &[Mark]) -> Self {
         let (parts, count) = (flow.parts(stacks), stacks.count());
         let mut callees = vec![Vec::new(); count];
         for part in parts.subtree.iter().skip(1).filter(|part| part.allocations > 0) {
@@ -111,7 +111,15 @@ impl Loops {
                 loops.own_units[stack] = inner.outer;
             }
         }
+        if loops.lacks_stacks() {
+            loops.find_in_steps(marks);
+        }
         loops
+    }
+
+    /// As on a Python whose frames cannot be read.
+    pub fn lacks_stacks(&self) -> bool {
+        self.parts.stackless.allocations > self.allocations()
     }
 
     #[inline]
@@ -214,6 +222,19 @@ impl Loops {
         phases(inner.copied().collect())
             .iter()
             .for_each(|phase| self.find_levels(phase, caller, entries, outer));
+    }
+
+    /// Allocations with no stack show no loop, so the optimizer's steps are their turns.
+    fn find_in_steps(&mut self, marks: &[Mark]) {
+        let steps: Vec<_> = marks.iter().filter(|mark| mark.kind == MarkKind::Step).collect();
+        let turns = steps.len() as u64;
+        if turns >= FEWEST_TURNS {
+            let (first, last) = (steps[0].position, steps[steps.len() - 1].position);
+            let part = Part { first, last, ..self.parts.stackless };
+            self.parts.own[NO_STACK as usize] = part;
+            let clock = self.clock(&part, Tick::Step);
+            self.add(clock, turns, NO_STACK, &[part], None);
+        }
     }
 
     /// A loop whose allocations all have one stack. A turn may make several, and then free some.

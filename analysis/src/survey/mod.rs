@@ -86,7 +86,8 @@ impl Survey {
             }
             Stretch::Leap(keyframe) => position = keyframe.position,
         })?;
-        let mut pass = Pass::new(records, Loops::find(flow, stacks), position);
+        let loops = Loops::find(flow, stacks, records.marks);
+        let mut pass = Pass::new(records, loops, position);
         replay(&mut |stretch| match stretch {
             Stretch::Events(events) => events.iter().for_each(|event| pass.see(event)),
             Stretch::Leap(keyframe) => pass.leap(keyframe.into()),

@@ -181,9 +181,12 @@ impl<'a> Pass<'a> {
                     }
                     (false, false) => self.bury(device, &block, from),
                 }
-                self.trend(device, block.stack)
-                    .into_iter()
-                    .for_each(|trend| trend.leap(from, block.size, is_new));
+                let trend = if is_drivers {
+                    self.driver_trend(device, block.stack)
+                } else {
+                    self.trend(device, block.stack)
+                };
+                trend.into_iter().for_each(|trend| trend.leap(from, block.size, is_new));
             }
         }
         self.thinned_us =
@@ -226,7 +229,7 @@ impl<'a> Pass<'a> {
             self.start_turns(stack);
             let on_device = &mut self.peaks[device].other_bytes;
             *on_device = on_device.saturating_add(if memory == Memory::Pinned { 0 } else { size });
-            if let Some(trend) = self.trend(device, stack) {
+            if let Some(trend) = self.driver_trend(device, stack) {
                 trend.allocate(address, size);
                 trend.driver = Some(memory);
             }
@@ -239,7 +242,7 @@ impl<'a> Pass<'a> {
             *on_device = on_device.saturating_sub(if memory == Memory::Pinned { 0 } else { size });
             // What only the job's last reset of the device frees was leaked all the same.
             if !with_context || self.ledger.position() <= self.survey.loops.last_allocation() {
-                self.trend(device, stack).into_iter().for_each(|trend| trend.free(size));
+                self.driver_trend(device, stack).into_iter().for_each(|trend| trend.free(size));
             }
         }
     }
@@ -252,6 +255,11 @@ impl<'a> Pass<'a> {
         }
         trends[stack as usize].catch_up(self.clocks.turn(unit.clock), self.ledger.position());
         Some(&mut trends[stack as usize])
+    }
+
+    /// The trend of what has no stack is that of tensors alone.
+    fn driver_trend(&mut self, device: usize, stack: StackId) -> Option<&mut Trend> {
+        self.trend(device, stack).filter(|_| stack != NO_STACK)
     }
 
     #[inline]
@@ -295,6 +303,9 @@ impl<'a> Pass<'a> {
         while let Some(mark) = self.marks.next_if(|mark| mark.position <= position) {
             self.peaks.iter_mut().for_each(|peaks| peaks.mark(mark.kind));
             self.survey.timelines.mark(mark, false);
+            if mark.kind == MarkKind::Step && self.clocks.step() {
+                self.survey.turns.push((position, self.ledger.time_us().saturating_sub(self.thinned_us)));
+            }
             if let Some(request) = mark.request {
                 let sighting = Sighting::inherited(self.survey.sightings.last(), &self.ledger);
                 self.survey.at_failure.insert(request.device, sighting.sorted());
