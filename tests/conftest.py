@@ -1,11 +1,17 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 from harness import GPULEAK, ROOT, run
 
 VERSIONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and every traced job would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def build_probe(folder, *flags):
