@@ -38,7 +38,8 @@ test-full: fixtures wheel
 	@scripts/install-versions
 	@scripts/install-pythons
 	@scripts/install-systems
-	GPULEAK_TEST_FULL=1 $(PYTHON) -m pytest -m "full or every_python"
+	GPULEAK_TEST_FULL=1 $(PYTHON) -m pytest -m "(full or every_python) and not alone"
+	GPULEAK_TEST_FULL=1 $(PYTHON) -m pytest -m alone -n 0
 
 bench: fixtures
 	@scripts/on-gpu $(PYTHON) benches/run.py

@@ -57,6 +57,8 @@ def test_attach_says_that_the_kernel_has_no_uprobes(tmp_path):
     assert "gVisor" in message and "sudo" not in message
 
 
+# gVisor counts waiting for a core as CPU time, so a busy machine uses up the time for scans.
+@pytest.mark.alone
 def test_gpu_check_passes_and_says_why_it_skips(tmp_path):
     run(ROOT / "scripts/pack-gpu-check", tmp_path / "check", check=True)
     command = ["env", f"PYTHON={PYTHON}", tmp_path / "check/run", "--required", "--seconds", 1500]

@@ -8,8 +8,8 @@ import zipfile
 import pytest
 from harness import EXAMPLES, PYTHON, ROOT, device, report_of, run, script
 
-# Each build can reuse what the last compiled.
-BUILDING = {"timeout": 2400, "env": {"CARGO_TARGET_DIR": str(ROOT / "target/installs")}}
+# Builds share no folder, as Cargo would not notice that a git checkout's files differ from the last one's.
+BUILDING = {"timeout": 2400}
 
 
 def succeeds(*command, **options):

@@ -56,10 +56,10 @@ def test_forced_scans_amid_threads_cycles_and_autograd(tmp_path, environment):
 
 
 @pytest.mark.full
-def test_forced_scans_for_ten_minutes(tmp_path):
-    # A report lists the live blocks at each scan, which for one job with so many takes over 20 GB.
-    for seed in range(2, 12):
-        stress(tmp_path, (device(), PYTHON), seed, seconds=60)
+@pytest.mark.parametrize("seed", range(2, 42))
+def test_forced_scans_for_ten_minutes(tmp_path, seed):
+    # In short jobs: a report lists the live blocks at each scan, which for a minute of so many takes 10 GB.
+    stress(tmp_path, (device(), PYTHON), seed, seconds=15)
 
 
 def test_a_thread_that_sleeps_inside_pytorch_hides_no_graph(tmp_path):
