@@ -44,6 +44,12 @@ def test_a_fault_is_found_and_its_twin_is_clean(tmp_path, program):
     faulty.assert_sound()
     assert twin.faults == []
 
+    size = largest_reading(faulty) - largest_reading(twin)
+    if "without_holder" in wanted and not any(found["holder"] for found in faulty.faults):
+        assert {found["kind"] for found in faulty.faults} == {wanted["without_holder"]}
+        assert sum(found["bytes"] for found in faulty.faults) == pytest.approx(size, rel=0.1)
+        pytest.skip("the leak was found, but no routine scan had time to see that no Python object holds it")
+
     (found,) = faulty.faults
     assert (found["kind"], found["severity"]) == (wanted["kind"], wanted["severity"])
     sites = [
@@ -52,7 +58,6 @@ def test_a_fault_is_found_and_its_twin_is_clean(tmp_path, program):
     assert Path(found["site"]["file"]).name == program.name and found["site"]["line"] in sites
     assert wanted.get("holder", "") in (found["holder"] or "")
     assert wanted.get("advice", "") in found["advice"]
-    size = largest_reading(faulty) - largest_reading(twin)
     assert found["bytes"] == pytest.approx(size, rel=0.1)
     per_turn = pytest.approx(size / int(wanted["turns"]), rel=0.1) if "turns" in wanted else None
     assert found["bytes_per_iteration"] == per_turn

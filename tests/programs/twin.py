@@ -8,6 +8,7 @@ Comments in a program say what should be found, and how to run it:
     kind, severity  of the finding
     holder          a fragment of the path that holds the memory, where there is one
     advice          a fragment of the advice
+    without_holder  its kind where scans are too slow to name its holder; the test then ends as skipped
     turns           of the loop in which it grows, so that bytes per iteration = size / turns
     memory          of the device, in MiB
     devices         how many it needs

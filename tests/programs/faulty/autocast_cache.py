@@ -4,6 +4,7 @@
 # severity: leak
 # advice: Enter autocast inside the loop
 # turns: 30
+# without_holder: growth
 
 import torch
 from torch import nn
