@@ -1,6 +1,6 @@
 //! What only a failure shows to be waste: a graph, training state or casts that the failed work did not need.
 
-use gpuleak_format::{Frame, MarkKind, Origin, Role};
+use gpuleak_format::{Frame, MarkKind, Origin, Position, Role};
 use gpuleak_libraries::Activity;
 
 use super::Question;
@@ -11,9 +11,26 @@ use crate::scans::ScannedBlock;
 use crate::thresholds::{DOMINANT, FEWEST_CACHED_CASTS, FEWEST_WEAK_RISES, MOST, SIGNIFICANT};
 use crate::{Accounts, Evidence, Finding, Fix, HeldBy, Kind, NativeOwner, Phase, Severity, total};
 
+/// A finding with its blocks, so that none of them is also dismissed.
+pub(super) struct Cause {
+    finding: Finding,
+    births: Vec<Position>,
+}
+
+impl Cause {
+    fn new(finding: Finding, blocks: &[&ScannedBlock]) -> Self {
+        Self { finding, births: blocks.iter().map(|scanned| scanned.block.born).collect() }
+    }
+
+    pub(super) fn add_to(self, accounts: &mut Accounts) {
+        accounts.explain(self.births);
+        accounts.findings.push(self.finding);
+    }
+}
+
 impl Question<'_> {
     /// The graph that was being built, if there is evidence that no backward would have followed.
-    pub(super) fn unused_graph(&self, accounts: &Accounts) -> Option<Finding> {
+    pub(super) fn unused_graph(&self, accounts: &Accounts) -> Option<Cause> {
         let Self { case, failure } = *self;
         let stacks = &case.process.stacks;
         let scan =
@@ -49,7 +66,9 @@ impl Question<'_> {
         finding.tensor = Tensor::largest_of(references.iter().flat_map(|reference| reference.holders()));
         finding.evidence.extend([Evidence::GraphNeverUsed { is_eval }, Evidence::LiveAtFailure]);
         finding.fixes.push(Fix::DisableGrad);
-        Some(finding.made_at(case, saved.iter().map(|scanned| (scanned.block.stack, scanned.block.size))))
+        let finding =
+            finding.made_at(case, saved.iter().map(|scanned| (scanned.block.stack, scanned.block.size)));
+        Some(Cause::new(finding, &saved))
     }
 
     /// Whether a forward failed that builds no graph.
@@ -59,8 +78,8 @@ impl Question<'_> {
         self.failure.is_fatal && covers && !has_graph && self.phase() == Some(Phase::Forward)
     }
 
-    /// A finding, if the blocks alone would have made room.
-    fn cause_in(&self, kind: Kind, blocks: &[&ScannedBlock]) -> Option<Finding> {
+    /// Enough means that the blocks alone would have made room.
+    fn finding_if_enough(&self, kind: Kind, blocks: &[&ScannedBlock]) -> Option<Finding> {
         let bytes = total(blocks.iter().map(|scanned| scanned.block.size));
         let is_enough =
             bytes >= self.failure.requested_bytes && SIGNIFICANT.is_reached(bytes, self.live_bytes());
@@ -86,7 +105,7 @@ impl Question<'_> {
     }
 
     /// Gradients that have been applied, and the state of an optimizer that is done.
-    pub(super) fn training_state(&self, accounts: &Accounts) -> Option<Finding> {
+    pub(super) fn training_state(&self, accounts: &Accounts) -> Option<Cause> {
         let scan = self.failure.scan.filter(|_| self.is_inference())?;
         let stacks = &self.case.process.stacks;
         // A forward that ran before the last backward is part of the training, whatever it has saved so far.
@@ -107,7 +126,8 @@ impl Question<'_> {
         };
         let gradients = with_role(Role::Gradient);
         let state = if self.is_training_over() { with_role(Role::OptimizerState) } else { Vec::new() };
-        let mut finding = self.cause_in(Kind::Stale, &[&state[..], &gradients[..]].concat())?;
+        let blocks = [&state[..], &gradients[..]].concat();
+        let mut finding = self.finding_if_enough(Kind::Stale, &blocks)?;
         for optimizer in attributes(scan, &state).iter().take(1) {
             finding.holders.push(HeldBy::Path(optimizer.path()));
             finding.evidence.push(Evidence::TrainingIsOver);
@@ -119,11 +139,11 @@ impl Question<'_> {
             finding.fixes.push(Fix::ClearGradients);
         }
         finding.evidence.push(Evidence::LiveAtFailure);
-        Some(finding)
+        Some(Cause::new(finding, &blocks))
     }
 
     /// The model that the failed call made when it ran before, and that has been used since.
-    pub(super) fn earlier_model(&self, accounts: &Accounts) -> Option<Finding> {
+    pub(super) fn earlier_model(&self, accounts: &Accounts) -> Option<Cause> {
         let Self { case, failure } = *self;
         let scan = failure.scan.filter(|_| failure.is_fatal)?;
         let stacks = &case.process.stacks;
@@ -139,15 +159,15 @@ impl Question<'_> {
                 && (case.steps_in(since.clone()) > 0 || case.is_long(since))
                 && !accounts.is_explained(block.born)
         });
-        let mut finding = self.cause_in(Kind::Stale, &weights)?;
+        let mut finding = self.finding_if_enough(Kind::Stale, &weights)?;
         finding.holders.push(HeldBy::Path(variables(scan, &weights).first()?.path()));
         finding.evidence.extend([Evidence::EarlierModel, Evidence::LiveAtFailure]);
         finding.fixes.push(Fix::DropEarlierModel);
-        Some(finding)
+        Some(Cause::new(finding, &weights))
     }
 
     /// Results that the failed line was gathering with no loop to be seen, as in a recursion.
-    pub(super) fn gathered(&self, accounts: &Accounts) -> Option<Finding> {
+    pub(super) fn gathered(&self, accounts: &Accounts) -> Option<Cause> {
         let Self { case, failure } = *self;
         let scan = failure.scan.filter(|_| failure.is_fatal)?;
         let stacks = &case.process.stacks;
@@ -162,7 +182,7 @@ impl Question<'_> {
         if blocks < FEWEST_WEAK_RISES || !MOST.is_reached(container.bytes, self.live_bytes()) {
             return None;
         }
-        let mut finding = self.cause_in(Kind::Growth, &container.blocks)?;
+        let mut finding = self.finding_if_enough(Kind::Growth, &container.blocks)?;
         finding.severity = Severity::Leak;
         finding.holders.push(HeldBy::Path(container.path()));
         finding.tensor = Tensor::largest_of(container.holders());
@@ -171,10 +191,10 @@ impl Question<'_> {
             &container,
             fixes::Growth { is_enlarged: false, has_graphs: false, has_models: false },
         ));
-        Some(finding)
+        Some(Cause::new(finding, &container.blocks))
     }
 
-    pub(super) fn autocast_cache(&self, accounts: &Accounts) -> Option<Finding> {
+    pub(super) fn autocast_cache(&self, accounts: &Accounts) -> Option<Cause> {
         // Autocast is off inside the operator that failed, so the scan before has to tell.
         let before = self.case.survey.scans.iter().rfind(|scan| scan.position < self.failure.mark.position);
         before.filter(|scan| scan.scan.in_autocast && self.is_inference())?;
@@ -187,11 +207,12 @@ impl Question<'_> {
                 && !accounts.is_explained(block.born)
         });
         // A few could be the failed operator's own temporaries.
-        let mut finding =
-            self.cause_in(Kind::HeldNatively, &casts).filter(|_| casts.len() >= FEWEST_CACHED_CASTS)?;
+        let mut finding = self
+            .finding_if_enough(Kind::HeldNatively, &casts)
+            .filter(|_| casts.len() >= FEWEST_CACHED_CASTS)?;
         finding.holders.push(HeldBy::NoPath(NativeOwner::AutocastCache));
         finding.evidence.extend([Evidence::CastsOfEveryWeight, Evidence::LiveAtFailure]);
         finding.fixes.push(Fix::DisableAutocastCache);
-        Some(finding)
+        Some(Cause::new(finding, &casts))
     }
 }

@@ -28,14 +28,18 @@ pub fn account(case: &Case, failure: &Failure, accounts: &mut Accounts) {
     let question = Question { case, failure };
     if failure.is_fatal {
         let found = question.unused_graph(accounts).or_else(|| question.autocast_cache(accounts));
-        accounts.findings.extend(found);
+        if let Some(cause) = found {
+            cause.add_to(accounts);
+        }
     }
     if question.mark_causes(&mut accounts.findings).is_none() {
         let state = question
             .earlier_model(accounts)
             .or_else(|| question.training_state(accounts))
             .or_else(|| question.gathered(accounts));
-        accounts.findings.extend(state);
+        if let Some(cause) = state {
+            cause.add_to(accounts);
+        }
     }
     let cause = question.mark_causes(&mut accounts.findings);
     let severity = Severity::waste_if(failure.is_fatal && cause.is_none());
