@@ -15,11 +15,9 @@ from test_programs import (
     assert_rate,
     assert_verdict,
     exit_status,
-    fixed_reading,
-    headers,
-    largest_reading,
     programs,
     trace_program,
+    true_size,
 )
 
 pytestmark = pytest.mark.full
@@ -35,14 +33,6 @@ def assert_same_verdict(folder, program, **options):
     else:
         size = true_size(traced, program)
         assert_rate(assert_verdict(traced, program, size), program, size)
-
-
-def true_size(traced, program):
-    """The twin is not run again: a header has its reading, which test_programs.py checks."""
-    wanted = headers(program)
-    if wanted.get("size") == "unknown":
-        return None
-    return largest_reading(traced) - fixed_reading(program)
 
 
 @every_program

@@ -31,8 +31,8 @@ def exit_status(program):
     return int(headers(program).get("status", 0))
 
 
-def fixed_reading(program):
-    return float(headers(program)["fixed_reading"].removesuffix(" MiB")) * MIB
+def size_header(program, name):
+    return float(headers(program)[name].removesuffix(" MiB")) * MIB
 
 
 def build_library(folder, name):
@@ -67,6 +67,13 @@ def largest_reading(traced):
     return max(map(int, re.findall(r"reading (\d+)", traced.result.stdout)))
 
 
+def true_size(faulty, program):
+    """The twin's reading is in a header, so that no twin has to run."""
+    if "request" in headers(program):
+        return size_header(program, "request")
+    return largest_reading(faulty) - size_header(program, "fixed_reading")
+
+
 def assert_clean(traced):
     traced.assert_sound()
     assert traced.faults == []
@@ -89,8 +96,7 @@ def assert_verdict(traced, program, size):
     assert found["kind"] in wanted["kind"].split(" or ")
     if "severity" in wanted:
         assert found["severity"] == wanted["severity"]
-    if size is not None:
-        assert found["bytes"] == pytest.approx(size, rel=0.1)
+    assert found["bytes"] == pytest.approx(size, rel=0.1)
     outcomes = wanted.get("outcome") or wanted["severity"]
     assert traced.report["outcome"] in outcomes.split(" or ")
     return found
@@ -121,6 +127,14 @@ def assert_holders(found, program):
         assert fragment not in references
 
 
+def assert_not_also_dismissed(traced, found):
+    """Counted twice, the cause of a failure would be more than its line had live at the peak."""
+    at_site = [line["bytes"] for line in traced.report["dismissed"] if line["site"] == found["site"]]
+    peak = traced.process["devices"][0]["peak"]
+    live = sum(row["bytes"] for row in peak["sites"] if row["site"] == found["site"])
+    assert found["sites"][0]["bytes"] + max(at_site, default=0) <= live
+
+
 @programs("faulty")
 def test_a_fault_is_found_and_its_twin_is_clean(tmp_path, program):
     wanted = headers(program)
@@ -128,9 +142,12 @@ def test_a_fault_is_found_and_its_twin_is_clean(tmp_path, program):
     twin = trace_program(tmp_path, program, "--fixed")
     assert_clean(twin)
 
-    size = None if wanted.get("size") == "unknown" else largest_reading(faulty) - largest_reading(twin)
-    if size is not None and not ON_GPU:
-        assert largest_reading(twin) == pytest.approx(fixed_reading(program), abs=size / 20)
+    if "request" in wanted:
+        size = size_header(program, "request")
+    else:
+        size = largest_reading(faulty) - largest_reading(twin)
+        if not ON_GPU:
+            assert size == pytest.approx(true_size(faulty, program), rel=0.05)
     found = assert_verdict(faulty, program, size)
     assert_site(found, program)
     assert_holders(found, program)
@@ -139,6 +156,7 @@ def test_a_fault_is_found_and_its_twin_is_clean(tmp_path, program):
     if wanted.get("outcome") == "out-of-memory" and found["kind"] not in ("oom", "fragmentation"):
         others = [(other["kind"], other["severity"]) for other in faulty.report["findings"]]
         assert ("oom", "info") in others
+        assert_not_also_dismissed(faulty, found)
 
 
 @programs("healthy")

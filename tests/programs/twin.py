@@ -15,7 +15,7 @@ several answers are right, `kind` and `outcome` join them with " or ".
     advice          a regular expression that finds the twin's fix in the advice
     turns           of the loop in which it grows, so that bytes per iteration = size / turns; "any" where
                     more than one rate is right. Without it, the finding must have no rate
-    size            "unknown" where the readings cannot give it
+    request         for an `oom` with no readings: the size of the tensor that finds no room, by its shape
     fixed_reading   the twin's largest reading on gpusim, for test_program_variants.py, which runs no twin
     site            ends each line that allocates a large share of the fault's bytes
     site_in         the name of the file that has the site, if it is not the program
@@ -38,3 +38,10 @@ def reading(value=None):
     """Prints the live bytes of the current device, or the given number."""
     sys.stdout.write(f"reading {torch.cuda.memory_allocated() if value is None else value}\n")
     sys.stdout.flush()
+
+
+def reading_before(model, layer_type):
+    """Takes a reading inside the forward, for a run that fails before it can take one afterwards."""
+    for layer in model.modules():
+        if isinstance(layer, layer_type):
+            layer.register_forward_pre_hook(lambda *_: reading())

@@ -3,7 +3,7 @@
 # kind: oom
 # advice: [Oo]ptimizer
 # outcome: out-of-memory
-# size: unknown
+# request: 9 MiB
 # memory: 1100
 # status: 1
 

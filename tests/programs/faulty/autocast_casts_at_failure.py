@@ -4,14 +4,14 @@
 # outcome: out-of-memory
 # holder: autocast
 # advice: cache_enabled=False
-# size: unknown
+# fixed_reading: 527.9 MiB
 # memory: 700
 # status: 1
 # source: https://github.com/ecmwf/anemoi-core/issues/134
 
 import torch
 from torch import nn
-from twin import FIXED
+from twin import FIXED, reading
 
 
 class Block(nn.Module):
@@ -21,6 +21,7 @@ class Block(nn.Module):
         self.mix = nn.Linear(width, width)
 
     def forward(self, x):
+        reading()
         return x + self.mix(self.norm(x))  # site
 
 

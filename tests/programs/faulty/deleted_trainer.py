@@ -4,7 +4,7 @@
 # advice: gc\.collect
 # outcome: leak or waste
 # turns: any
-# size: unknown
+# fixed_reading: 17.2 MiB
 
 import gc
 

@@ -3,14 +3,14 @@
 # kind: retained-graph
 # outcome: out-of-memory
 # advice: no_grad
-# size: unknown
+# fixed_reading: 60.0 MiB
 # memory: 512
 # status: 1
 # source: https://github.com/embeddings-benchmark/mteb/pull/1378
 
 import torch
-from transformers import BertConfig, BertModel
-from twin import FIXED
+from transformers import BertConfig, BertLayer, BertModel
+from twin import FIXED, reading_before
 
 
 class Embedder:
@@ -24,6 +24,7 @@ class Embedder:
         )
         with torch.device("cuda"):
             self.model = BertModel(config).eval()
+        reading_before(self.model, BertLayer)
 
     def encode(self, documents, batch_size=32):
         vectors = []

@@ -5,14 +5,14 @@
 # outcome: out-of-memory
 # holder: output
 # advice: cpu
-# size: unknown
+# fixed_reading: 13.0 MiB
 # memory: 160
 # status: 1
 # source: https://github.com/Comfy-Org/ComfyUI/pull/12955
 
 import torch
 from torch import nn
-from twin import FIXED
+from twin import FIXED, reading
 
 
 class VideoDecoder(nn.Module):
@@ -29,6 +29,7 @@ class VideoDecoder(nn.Module):
             doubled = self.stages[stage](frames)[:, None].expand(-1, 2, -1, -1).flatten(0, 1)
             self.run_up(stage + 1, doubled, output)  # site
         else:
+            reading()
             pixels = self.to_pixels(frames)  # site
             output.append(pixels.cpu() if FIXED else pixels)
 

@@ -3,7 +3,7 @@
 # kind: oom
 # advice: smaller batch
 # outcome: out-of-memory
-# size: unknown
+# request: 785.3 MiB
 # memory: 2048
 # status: 1
 
