@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -62,6 +62,17 @@ def tell(process, line=""):
     """Sends a line, and returns the answer."""
     print(line, file=process.stdin, flush=True)
     return process.stdout.readline()
+
+
+def open_descriptors(process):
+    """The fields that the kernel gives for each file that a process has open."""
+    descriptors = []
+    for info in Path(f"/proc/{process.pid}/fdinfo").iterdir():
+        # A file that it only had open for a moment.
+        with suppress(FileNotFoundError):
+            fields = re.findall(r"^(\w+):\s*(.*)$", info.read_text(), re.MULTILINE)
+            descriptors.append(dict(fields))
+    return descriptors
 
 
 class Attached:

@@ -10,11 +10,10 @@ import signal
 import subprocess
 import time
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from attaching import UNPRIVILEGED, attached, job, needs_privilege, started, tell
+from attaching import UNPRIVILEGED, attached, job, needs_privilege, open_descriptors, started, tell
 from harness import (
     BUILT,
     EXAMPLES,
@@ -211,12 +210,12 @@ def test_stacks_agree_with_extract_stack(tmp_path, probe, pythons):
 def held_by_kernel(process):
     """The ids of a process's programs, maps and links, each with the command that opens it by its id."""
     commands = {"prog_id": 13, "map_id": 14, "link_id": 30}
-    lines = []
-    for info in Path(f"/proc/{process.pid}/fdinfo").iterdir():
-        # A file that it only had open for a moment.
-        with suppress(FileNotFoundError):
-            lines += [line.split(":") for line in info.read_text().splitlines()]
-    return {(commands[line[0]], int(line[1])) for line in lines if line[0] in commands}
+    return {
+        (command, int(fields[name]))
+        for fields in open_descriptors(process)
+        for name, command in commands.items()
+        if name in fields
+    }
 
 
 def is_in_kernel(command, number):

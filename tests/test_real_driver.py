@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from attaching import attached, job, needs_privilege, tell
+from attaching import attached, job, needs_privilege, open_descriptors, tell
 from harness import GPULEAK, JOBS, PYTHON, ROOT, run
 from systems import TARGET, installed
 from test_attach import SYS_BPF
@@ -27,6 +27,7 @@ CALLS = re.findall(r'^ +\d+ (cu\w+) "', (ROOT / "abi/src/driver/calls.rs").read_
 NO_DEVICE = JOBS / "no_device.py"
 CUDA_ERROR_NO_DEVICE = 100
 BPF_ENABLE_STATS = 32
+BPF_PROG_TYPE_KPROBE = "2"
 NOBODY = ["--reuid=65534", "--regid=65534", "--clear-groups", "--bounding-set=-all", "--inh-caps=-all"]
 # As root the driver makes /dev/nvidiactl, and as anyone else it tries a setuid helper that does.
 WITHOUT_ROOT = ["setpriv", "--no-new-privs", *(NOBODY if os.geteuid() == 0 else [])]
@@ -124,13 +125,9 @@ def counting_runs():
 
 def uprobe_runs(process):
     """How often the uprobes of a gpuleak have run."""
-    runs = 0
-    for link in Path(f"/proc/{process.pid}/fd").iterdir():
-        if "bpf-prog" in os.path.realpath(link):
-            info = Path(f"/proc/{process.pid}/fdinfo/{link.name}").read_text()
-            if re.search(r"prog_type:\s+2$", info, re.MULTILINE):
-                runs += int(re.search(r"run_cnt:\s+(\d+)", info)[1])
-    return runs
+    descriptors = open_descriptors(process)
+    uprobes = [fields for fields in descriptors if fields.get("prog_type") == BPF_PROG_TYPE_KPROBE]
+    return sum(int(fields["run_cnt"]) for fields in uprobes)
 
 
 @needs_privilege
