@@ -153,8 +153,9 @@ def history_of(traced):
     output = traced.folder / "snapshot.pickle"
     assert gpuleak("export", traced.folder, "--format", "torch-snapshot", "-o", output).returncode == 0
     events = pickle.loads(output.read_bytes())["device_traces"][0]
+    # Only the agent knows the requested size.
     return [
-        (event["action"], event["size"], event["frames"])
+        (event["action"], -(-event["size"] // 512), event["frames"])
         for event in events
         if event["action"] in ("alloc", "free_completed")
     ]
@@ -235,6 +236,7 @@ def code_of(process, name):
 
 
 @needs_privilege
+@pytest.mark.full
 def test_fifty_attaches_leave_nothing_behind_even_if_gpuleak_is_killed(tmp_path, probe):
     source = """
         import threading, time, driver, probe
@@ -310,6 +312,7 @@ def test_children_and_libraries_that_come_later_are_followed(tmp_path, probe):
 
 
 @needs_privilege
+@pytest.mark.full
 def test_losses_are_counted_by_cause_while_gpuleak_is_stopped(tmp_path, probe):
     with (
         job(tmp_path, PYTHON, script(tmp_path, CHURNS), probe, env=WITH_JOBS) as worker,

@@ -7,14 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpuleak_abi::torch::{REPORT_BLOCK, REPORT_OUT_OF_MEMORY};
 use gpuleak_format::Obstacle;
-use gpuleak_format::clock::{now_ns, roughly_now_ns};
-use gpuleak_format::wire::{Key, NATIVE_VARIABLE, NO_KEY, Record, Report};
+use gpuleak_format::wire::{Key, NATIVE_VARIABLE, NO_KEY, Report};
 
 use crate::channel::{Channel, guarded};
+use crate::details::state;
 use crate::got::Image;
 use crate::holders::scan_trigger;
 use crate::loader::Library;
-use crate::{devices, exit, mixed_stacks, settings, stacks};
+use crate::python::RunningModules;
+use crate::{details, devices, exit, mixed_stacks, settings, stacks};
 
 const DEVICE_TYPE_CUDA: i8 = 1;
 
@@ -63,44 +64,65 @@ pub fn hook() -> Result<(), Obstacle> {
 }
 
 extern "C-unwind" fn on_block(address: usize, size: i64, live: usize, reserved: usize, device: TorchDevice) {
-    record(Record::Block, address, size, live, reserved, device);
+    guarded(|| {
+        let (channel, report) = begin_report(address, size, live, reserved, device)?;
+        if size > 0 {
+            send_request(channel, report, false);
+        } else {
+            channel.send_words(
+                Report { time_ns: state::get().clock.roughly_now_ns(), ..report }.words(false),
+                &[],
+            );
+        }
+        scan_trigger::count(device.index, size, live as u64, reserved as u64);
+        Some(())
+    });
     if let Some(real) = REAL_BLOCK.get() {
         real(address, size, live, reserved, device);
     }
 }
 
 extern "C-unwind" fn on_out_of_memory(size: i64, live: usize, reserved: usize, device: TorchDevice) {
-    record(Record::OutOfMemory, 0, size, live, reserved, device);
+    guarded(|| {
+        begin_report(0, size, live, reserved, device)
+            .map(|(channel, report)| send_request(channel, report, true))
+    });
     if let Some(real) = REAL_OUT_OF_MEMORY.get() {
         real(size, live, reserved, device);
     }
 }
 
-#[inline]
-fn record(
-    kind: impl FnOnce(Report) -> Record<'static>,
+/// The report lacks its time and its stack.
+#[inline(always)]
+fn begin_report(
     address: usize,
     size: i64,
     live: usize,
     reserved: usize,
     device: TorchDevice,
-) {
-    guarded(|| {
-        let channel = Channel::current().filter(|_| device.kind == DEVICE_TYPE_CUDA)?;
-        devices::note_use(device.index);
-        exit::before_event(channel);
-        channel.send(&kind(Report {
-            time_ns: if size > 0 { now_ns() } else { roughly_now_ns() },
-            device: device.index,
-            address: address as u64,
-            size,
-            total_live: live as u64,
-            total_reserved: reserved as u64,
-            stack: if size > 0 { stack_of_block(channel) } else { NO_KEY },
-        }));
-        if address != 0 {
-            scan_trigger::count(device.index, size, live as u64, reserved as u64);
-        }
-        Some(())
-    });
+) -> Option<(Channel, Report)> {
+    let channel = Channel::current().filter(|_| device.kind == DEVICE_TYPE_CUDA)?;
+    devices::note_use(device.index);
+    exit::before_event(channel);
+    let report = Report {
+        time_ns: 0,
+        device: device.index,
+        address: address as u64,
+        size,
+        total_live: live as u64,
+        total_reserved: reserved as u64,
+        stack: NO_KEY,
+    };
+    Some((channel, report))
+}
+
+#[inline(always)]
+fn send_request(channel: Channel, report: Report, has_failed: bool) {
+    let state = state::get();
+    let time_ns = state.clock.now_ns();
+    let module_key =
+        |running: RunningModules| details::modules::key_of(channel, running, scan_trigger::ask_for_census);
+    let (stack, module) = stacks::current_with(channel, module_key);
+    let stack = if NATIVE.load(Relaxed) { mixed_stacks::current(channel, None) } else { stack };
+    details::send(channel, state, Report { time_ns, stack, ..report }, module, has_failed);
 }

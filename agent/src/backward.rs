@@ -31,6 +31,14 @@ pub enum Caller {
 pub fn caller() -> Caller {
     match PUBLISHED.load(Acquire) {
         NO_KEY => Caller::None,
+        published => caller_of_this_thread(published),
+    }
+}
+
+/// Apart, so that only an allocation during a backward pays for a thread's variable.
+#[inline(never)]
+fn caller_of_this_thread(published: Key) -> Caller {
+    match published {
         _ if IS_CALLER.get() || !in_graph_task() => Caller::None,
         SEVERAL => Caller::Several,
         key => Caller::Known(key),

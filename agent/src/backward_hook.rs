@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 use gpuleak_format::wire::NO_KEY;
 
 use crate::channel::{Channel, guarded};
+use crate::details::state;
 use crate::loader::Library;
 use crate::{backward, stacks};
 
@@ -62,8 +63,11 @@ unsafe extern "C-unwind" fn run_backward(engine: usize, arguments: usize, keywor
     if let Some(key) = key {
         backward::begin(key);
     }
+    // A node can run a backward of its own, as a reentrant checkpoint does, and goes on afterwards.
+    let outer_node = state::get().node.get();
     // SAFETY: `REAL` was set before this function was installed, and gets the arguments meant for it.
     let result = unsafe { REAL.get().unwrap_unchecked()(engine, arguments, keywords) };
+    state::get().node.set(outer_node);
     if let Some(key) = key {
         backward::end(key);
     }

@@ -94,9 +94,14 @@ impl Channel {
         record.encode(|words| self.0.push(words))
     }
 
-    #[inline(always)]
     pub fn send(self, record: &Record) {
-        if !record.encode(|words| self.0.push(words)) {
+        record.encode(|words| self.send_words([], words));
+    }
+
+    /// A record's, in two parts.
+    #[inline(always)]
+    pub fn send_words<const N: usize>(self, head: [u64; N], rest: &[u64]) {
+        if !self.0.push_joined(head, rest) {
             self.0.count_dropped();
         }
     }

@@ -13,8 +13,8 @@ use crate::channel::{self, Channel, guarded};
 use crate::holders::{self, Occasion};
 use crate::python::{self, Gil};
 use crate::{
-    allocator, backward, backward_hook, cupti, device_info, devices, driver_layer, exit, native, pools,
-    settings, stacks,
+    allocator, backward, backward_hook, cupti, details, device_info, devices, driver_layer, exit,
+    main_thread, native, pools, settings, stacks,
 };
 
 /// CUDA calls this as it starts, in any program, because `CUDA_INJECTION64_PATH` names the agent.
@@ -45,6 +45,7 @@ fn hook_allocator(channel: Channel) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gpuleak_torch_imported(engine_type: usize) -> bool {
     guarded(|| {
+        main_thread::note();
         // If it fails, `hook_allocator` says why, once there is a trace to say it in.
         let _ = python::attach();
         // SAFETY: the caller promises the same.
@@ -64,6 +65,33 @@ extern "C" fn gpuleak_cuda_started(pools_make_blocks: bool) {
         hook_allocator(channel);
         driver_layer::start_late(channel);
         device_info::describe(channel)
+    });
+}
+
+/// For a release of PyTorch that gpuleak knows. `module_call` is the code of `Module.__call__`, or `None`.
+///
+/// # Safety
+/// This thread holds the GIL, and `module_call` is a Python object.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gpuleak_watch_details(module_call: usize) {
+    guarded(|| {
+        details::watch();
+        // SAFETY: the caller promises both.
+        let code = unsafe { Gil::assume()?.object(module_call) }?;
+        (!code.is_none()).then(|| python::watch_calls_of(code))
+    });
+}
+
+/// An optimizer has made a step.
+///
+/// # Safety
+/// This thread holds the GIL, and `optimizer` is a Python object.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gpuleak_take_census(optimizer: usize) {
+    guarded(|| {
+        // SAFETY: the caller promises both.
+        let optimizer = unsafe { Gil::assume()?.object(optimizer) }?;
+        holders::take_census(optimizer.gil(), Some(optimizer))
     });
 }
 

@@ -132,6 +132,21 @@ impl Image {
         redirected
     }
 
+    /// Makes a vtable of this library's call `replacement`.
+    ///
+    /// # Safety
+    /// `slot` lies in such a vtable, and `replacement` has the signature of the function that it holds.
+    pub unsafe fn replace_virtual(&self, slot: usize, replacement: usize) -> bool {
+        self.write_slot(slot, replacement)
+    }
+
+    /// From its lowest mapped address to its highest.
+    pub fn addresses(&self) -> Range<usize> {
+        let loaded = self.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        let end = loaded.map(|header| (header.p_vaddr + header.p_memsz) as usize).max().unwrap_or(0);
+        self.base..self.base + end
+    }
+
     fn write_slot(&self, slot: usize, value: usize) -> bool {
         // The loader rounds both ends of the read-only stretch down.
         let sealed = self

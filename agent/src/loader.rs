@@ -55,7 +55,7 @@ pub fn make_agent_global() {
 }
 
 /// `address` is one that a [`Library`] has given.
-pub fn size_of_function(address: usize) -> Option<usize> {
+pub fn size_of_symbol(address: usize) -> Option<usize> {
     Some(describe(address)?.1?.st_size as usize)
 }
 

@@ -22,9 +22,10 @@ pub fn current(channel: Channel, driver_call: Option<(u32, &'static str)>) -> Ke
         let natives = &walk.frames;
         let define =
             |frames: Option<Frames>| define(channel, caller, driver_call, natives, libraries, frames);
-        let with_python =
-            python::with_frames(|frames| remembered(frames.fingerprint(seed), || define(Some(frames))));
-        with_python.unwrap_or_else(|| remembered(seed, || define(None)))
+        let key =
+            |fingerprint, frames: Option<Frames>| remembered(fingerprint, || Some((define(frames)?, 0))).0;
+        python::with_frames(|frames| key(frames.fingerprint(seed), Some(frames)))
+            .unwrap_or_else(|| key(seed, None))
     };
     native::with_frames(name).unwrap_or_else(|| stacks::current(channel))
 }

@@ -8,20 +8,23 @@ use gpuleak_format::wire::{Key, NO_KEY};
 /// The keys that the collector has. A key that is pushed out is only sent again.
 static SENT: [[AtomicU64; 4]; 1 << 15] = [const { [const { AtomicU64::new(NO_KEY) }; 4] }; 1 << 15];
 
-/// Keys by fingerprint, each after its XOR with that fingerprint, so that a torn entry matches nothing.
+/// Keys by fingerprint, each after its XOR with that fingerprint and its note, so that a torn entry matches nothing.
 static RECENT: [[AtomicU64; 2]; 1 << 15] = [const { [const { AtomicU64::new(NO_KEY) }; 2] }; 1 << 15];
+const LARGEST_NOTE: u64 = 3;
 
-#[inline]
-pub fn remembered(fingerprint: u64, identify: impl FnOnce() -> Option<Key>) -> Key {
+/// A key, and a small number that `identify` wants to have back with it.
+#[inline(always)]
+pub fn remembered(fingerprint: u64, identify: impl FnOnce() -> Option<(Key, u64)>) -> (Key, u64) {
     let [seal, key] = &RECENT[(fingerprint >> 32) as usize % RECENT.len()];
     let known = key.load(Acquire);
-    if seal.load(Relaxed) ^ known == fingerprint {
-        return known;
+    let note = seal.load(Relaxed) ^ known ^ fingerprint;
+    if note <= LARGEST_NOTE {
+        return (known, note);
     }
-    let Some(found) = identify() else { return NO_KEY };
+    let Some((found, note)) = identify() else { return (NO_KEY, 0) };
     key.store(found, Release);
-    seal.store(found ^ fingerprint, Relaxed);
-    found
+    seal.store(found ^ fingerprint ^ note, Relaxed);
+    (found, note)
 }
 
 fn bucket(key: Key) -> &'static [AtomicU64; 4] {

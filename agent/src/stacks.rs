@@ -6,7 +6,7 @@ use gpuleak_format::wire::{Key, NO_KEY, Record};
 
 use crate::backward::{self, Caller};
 use crate::channel::Channel;
-use crate::python::{self, Frame, Frames};
+use crate::python::{self, Frame, Frames, RunningModules};
 use crate::sent_keys::{self, remembered, was_sent};
 
 const FRAME_SEED: Key = 0x2545_f491_4f6c_dd1d;
@@ -16,13 +16,25 @@ const UNKNOWN_CALLER: (Key, Remark) = (2, Remark::SeveralCallers);
 pub const BEFORE_TRACKING: (Key, Remark) = (3, Remark::BeforeTracking);
 
 /// This thread's Python stack, after that of the `backward()` call that it works for.
-#[inline]
 pub fn current(channel: Channel) -> Key {
+    current_with(channel, |_| NO_KEY).0
+}
+
+/// The same, and the key that `name` gives the running modules, if there are any.
+#[inline(always)]
+pub fn current_with(channel: Channel, name: impl FnOnce(RunningModules) -> Key) -> (Key, Key) {
     let caller = of_backward_caller(channel);
-    let name = |frames: Frames| {
-        remembered(frames.fingerprint(caller ^ STACK_SEED), || identify(channel, caller, frames))
-    };
-    python::with_frames(name).unwrap_or(caller)
+    let keys = python::with_frames(|frames| {
+        // Remembering how many modules a stack has saves most stacks a second walk, and shortens the others'.
+        let (stack, modules) = remembered(frames.fingerprint(caller ^ STACK_SEED), || {
+            Some((
+                identify(channel, caller, frames.clone())?,
+                frames.running_modules(RunningModules::MOST).count(),
+            ))
+        });
+        (stack, if modules == 0 { NO_KEY } else { name(frames.running_modules(modules)) })
+    });
+    keys.unwrap_or((caller, NO_KEY))
 }
 
 #[inline]
@@ -82,6 +94,7 @@ pub fn define_frame(channel: Channel, frame: Frame) -> Option<Key> {
         line: frame.line(),
         path: frame.path().into(),
         function: frame.function().into(),
+        qualified: frame.qualified_name().into(),
     })
 }
 
@@ -91,6 +104,7 @@ pub fn remark(channel: Channel, (key, remark): (Key, Remark)) -> Option<Key> {
         line: None,
         path: "".into(),
         function: remark.code().into(),
+        qualified: "".into(),
     })
 }
 

@@ -45,6 +45,7 @@ impl Rank {
             source: None,
             loop_line: None,
             statement_line: None,
+            class: None,
             native: None,
         };
         self.note(Note::Frame(frame))?;
@@ -113,13 +114,18 @@ fn write(folder: &Path, rank: u32, steps: u64, kept_per_step: u64) -> Result<()>
     for _ in 0..steps {
         for index in 0..ACTIVATIONS {
             let stack = layers[(index * u64::from(LAYERS) / ACTIVATIONS) as usize];
-            out.change(Change::Alloc { address: index << 20, size: (1 + index % 7) << 13, stack })?;
+            out.change(Change::Alloc {
+                address: index << 20,
+                size: (1 + index % 7) << 13,
+                stack,
+                details: Default::default(),
+            })?;
         }
         for (size, stack) in (0..kept_per_step)
             .map(|_| (4096, history))
             .chain((rank == ODD_RANK).then_some((8 << 20, samples)))
         {
-            out.change(Change::Alloc { address: next_kept, size, stack })?;
+            out.change(Change::Alloc { address: next_kept, size, stack, details: Default::default() })?;
             next_kept += size;
         }
         (0..ACTIVATIONS).rev().try_for_each(|index| out.change(Change::Free { address: index << 20 }))?;

@@ -8,7 +8,7 @@ use gpuleak_libraries::Activity;
 use rustc_hash::FxHashMap;
 
 use crate::thresholds::{DOMINANT, LARGE, NOTABLE_BYTES, NOTABLE_DIFFERENCE};
-use crate::{Case, DeviceLedger, Evidence, Finding, Fix, Kind, Ledger, Severity};
+use crate::{Case, DeviceLedger, Evidence, Finding, Fix, Kind, Ledger, ModuleChange, RoleBytes, Severity};
 
 /// Of more pairs of `user` marks than twice this, those in the middle are left out, unless they stand out.
 const USER_MARKS_AT_EACH_END: usize = 12;
@@ -40,6 +40,9 @@ pub struct Point<'a> {
     pub reserved_bytes: [u64; 2],
     /// The largest first.
     pub changes: Vec<Change<'a>>,
+    pub roles: [RoleBytes; 2],
+    /// Those that differ, the most first.
+    pub modules: Vec<ModuleChange>,
 }
 
 pub struct Change<'a> {
@@ -240,11 +243,18 @@ impl<'a> Point<'a> {
         changes.sort_by_key(|change| {
             (Reverse(change.bytes[0].abs_diff(change.bytes[1])), change.site.map(site_key))
         });
+        let breakdowns = [0, 1].map(|side| runs[side].case.breakdown(&ledgers[side], runs[side].device));
+        // A run that knows no modules would seem to have lost them all.
+        let know_modules = runs.iter().all(|run| !run.case.infers_roles());
+        let modules =
+            know_modules.then(|| ModuleChange::between(&breakdowns[0].modules, &breakdowns[1].modules));
         let totals = [0, 1].map(|side| ledgers[side].totals(runs[side].device));
         Self {
             stages: pair.map(|(stage, _)| stage),
             positions: pair.map(|(_, position)| position),
             changes,
+            roles: breakdowns.map(|breakdown| breakdown.roles),
+            modules: modules.unwrap_or_default(),
             live_bytes: totals.map(|totals| totals.live),
             reserved_bytes: totals.map(|totals| totals.reserved),
         }

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use gpuleak_format::{BlockState, Device, Ending, Mark, MarkKind, Segment};
+use gpuleak_libraries::Activity;
 
-use crate::Case;
 use crate::holdings::Holding;
 use crate::scans::PlacedScan;
+use crate::{Breakdown, Case, ModuleName, Phase, Role, Work};
 
 const MOST_PINNED: usize = 8;
 
@@ -22,12 +23,25 @@ pub struct Failure<'a> {
     pub count: usize,
     pub live_bytes: Option<u64>,
     /// What the device could still have given.
-    pub(crate) unreserved_bytes: u64,
+    pub unreserved_bytes: u64,
     /// The most that PyTorch could have reserved, if the trace says.
-    pub(crate) limit_bytes: Option<u64>,
+    pub limit_bytes: Option<u64>,
     pub cache: Option<Cache>,
     /// By site and holder, if there was a scan.
     pub live: Vec<Holding>,
+    pub work: Work,
+    /// `None` if that moment was thinned out.
+    pub breakdown: Option<Breakdown>,
+    pub to_come: Option<ToCome>,
+}
+
+/// What the iteration that failed had yet to allocate, whatever its batch.
+pub struct ToCome {
+    pub gradient_bytes: u64,
+    /// `None` if gpuleak does not know how much the optimizer keeps.
+    pub state_bytes: Option<u64>,
+    /// Their classes.
+    pub optimizers: Vec<String>,
 }
 
 /// What PyTorch had reserved and could not use.
@@ -81,7 +95,17 @@ impl<'a> Failure<'a> {
             };
             let afterwards = mark.position + 1..case.survey.end;
             let went_on = case.survey.iterations_in(afterwards.clone()) > 0 || case.steps_in(afterwards) > 0;
+            let mut work = case.work(mark.stack, request.details, mark.position);
+            work.module = work.module.or_else(|| scanned_module(case, mark, scan?));
             Some(Self {
+                to_come: ToCome::of(case, device, mark, work.phase),
+                breakdown: case
+                    .survey
+                    .ledger_at_failure
+                    .get(&device)
+                    .filter(|ledger| ledger.position() == mark.position)
+                    .map(|ledger| case.breakdown(ledger, device)),
+                work,
                 mark,
                 scan,
                 device,
@@ -103,6 +127,52 @@ impl<'a> Failure<'a> {
         };
         let devices: BTreeSet<_> = requests().map(|(_, request)| request.device).collect();
         devices.into_iter().filter_map(last_on).collect()
+    }
+
+    /// Whether the cache had what the request lacked, in pieces or waiting for a stream, in a job that could fit.
+    pub fn do_gaps_matter(&self) -> bool {
+        let Some(cache) = &self.cache else { return false };
+        let unused = cache.free_bytes.saturating_add(cache.deferred_bytes);
+        unused > 0
+            && unused.saturating_add(self.unreserved_bytes) >= self.requested_bytes
+            && !self.never_fits()
+    }
+
+    /// With any batch, and any layout of the segments.
+    pub(crate) fn never_fits(&self) -> bool {
+        self.state_bytes().zip(self.limit_bytes).is_some_and(|(needed, limit)| needed > limit)
+    }
+
+    /// Weights, gradients and optimizer state, with those that were still to come.
+    pub fn state_bytes(&self) -> Option<u64> {
+        let to_come =
+            self.to_come.iter().flat_map(|more| [more.gradient_bytes, more.state_bytes.unwrap_or(0)]);
+        Some(crate::total(to_come.chain([self.breakdown.as_ref()?.requested.sum_of(&Role::MODEL_STATE)])))
+    }
+}
+
+/// In format 1, only the scan knows which module was running.
+fn scanned_module(case: &Case, mark: &Mark, scan: &PlacedScan) -> Option<ModuleName> {
+    let running = scan.scan.running_module.as_ref()?;
+    let is_in_module = case.process.stacks.is_in(mark.stack, Activity::Forward);
+    is_in_module.then(|| ModuleName {
+        name: Some(running.name.clone()),
+        class: running.class.clone(),
+        model: String::new(),
+    })
+}
+
+impl ToCome {
+    fn of(case: &Case, device: Device, mark: &Mark, phase: Option<Phase>) -> Option<Self> {
+        let found = case.process.catalog.unallocated_at(device, mark.position)?;
+        let gradient_bytes = match phase? {
+            Phase::Forward | Phase::Backward => found.gradient_bytes,
+            Phase::Optimizer => 0,
+            _ => return None,
+        };
+        let to_come =
+            Self { gradient_bytes, state_bytes: found.state_bytes, optimizers: found.optimizers.clone() };
+        (gradient_bytes > 0 || to_come.state_bytes != Some(0)).then_some(to_come)
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::cmp::Reverse;
 
-use gpuleak_format::{Device, Holder, Position, Role};
+use gpuleak_format::{Block, Device, Holder, Origin, Position, Role, Unused};
 use gpuleak_libraries::Activity;
 use rustc_hash::FxHashMap;
 
 use crate::paths::{Path, Tensor};
 use crate::scans::{Hold, PlacedScan, ScannedBlock};
 use crate::{Case, FrameId, HeldBy, Ledger, NativeOwner};
+
+/// On either side of a moment. A quick scan can miss what the full one beside it found.
+const NEAREST_SCANS: usize = 4;
 
 #[derive(Clone, Debug)]
 pub struct Holding {
@@ -43,7 +46,11 @@ impl Case<'_> {
                 Some(_) => Path::of(holder).up_to(0),
                 None => Path::container_of(holder, 1),
             });
-            rows.entry((stacks.site(scanned.block.stack), role, container)).or_default().push(scanned);
+            // Under a Trainer one line makes everything, so without a holder the library's frame tells rows apart.
+            let inner = stacks.library_site(scanned.block.stack).filter(|&frame| {
+                container.is_none() && role.is_none() && stacks.frame(frame).origin == Origin::Library
+            });
+            rows.entry((stacks.site(scanned.block.stack), inner, role, container)).or_default().push(scanned);
         }
         let mut rows: Vec<_> = rows.into_values().map(|blocks| self.holding(scan, &blocks)).collect();
         rows.sort_by_key(|row| (Reverse(row.bytes), row.site, row.born));
@@ -81,6 +88,18 @@ impl Case<'_> {
         scan.role(scanned).or(self.survey.is_workspace(&scanned.block).then_some(Role::Workspace))
     }
 
+    /// By the scan that is nearest to `position`, of those that found a path to the block.
+    pub fn holder_near(&self, block: &Block, position: Position) -> Option<&Holder> {
+        let scans = &self.survey.scans;
+        let (earlier, later) = scans.split_at(scans.partition_point(|scan| scan.position <= position));
+        let earlier = earlier.iter().rev().take_while(|scan| scan.position > block.born).take(NEAREST_SCANS);
+        let holder_in = |scan| PlacedScan::holder(scan, PlacedScan::find(scan, block.born)?);
+        // An exception that was raised afterwards did not hold it then.
+        let is_no_traceback = |holder: &&Holder| holder.traits.unused != Some(Unused::Traceback);
+        let later = later.iter().take(NEAREST_SCANS).filter_map(holder_in).filter(is_no_traceback);
+        earlier.filter_map(holder_in).chain(later).next()
+    }
+
     /// All known blocks in the ledger of the exit, by site and holder.
     pub fn survivors(&self, ledger: &Ledger, device: Device) -> Vec<Holding> {
         match self.survey.scans.iter().rfind(|scan| scan.position <= ledger.position()) {
@@ -94,8 +113,8 @@ impl Case<'_> {
         let scans = &self.survey.scans;
         let next = scans.partition_point(|scan| scan.position < ledger.position());
         let is_live = |scanned: &ScannedBlock| {
-            ledger.device(device).and_then(|ledger| ledger.block_at(scanned.block.address))
-                == Some(&scanned.block)
+            let found = ledger.device(device).and_then(|ledger| ledger.block_at(scanned.block.address));
+            found.is_some_and(|block| block.born == scanned.block.born)
         };
         let nearest = scans.iter().take(next + 1).skip(next.saturating_sub(1));
         let mut holdings: Vec<_> =

@@ -1,7 +1,7 @@
 //! What is live, event by event.
 
 use gpuleak_format::{
-    Block, Change, Device, DeviceKeyframe, Event, Keyframe, Memory, Position, Stretch, Totals,
+    Block, Change, Details, Device, DeviceKeyframe, Event, Keyframe, Memory, Position, Stretch, Totals,
 };
 use rustc_hash::FxHashMap;
 
@@ -119,19 +119,25 @@ impl Ledger {
             memory,
             born: self.position,
             born_us: event.time_us,
+            details: Details::default(),
         };
         let device = entry(&mut self.devices, event.device);
         let mut freed = None;
         match event.change {
-            Change::Alloc { address, size, stack } => {
+            Change::Alloc { address, size, stack, details } => {
                 device.totals.allocations += 1;
-                device.blocks.insert(block(address, size, stack, Memory::Device));
+                device.blocks.insert(Block { details, ..block(address, size, stack, Memory::Device) });
                 device.set_live(device.totals.live.saturating_add(size), self.position + 1);
             }
             Change::Free { address } => {
                 device.totals.frees += 1;
                 freed = device.blocks.remove(address);
                 device.totals.live = device.totals.live.saturating_sub(freed.map_or(0, |block| block.size));
+            }
+            Change::Relabel { address, context } => {
+                if let Some(block) = device.blocks.by_address.get_mut(&address) {
+                    block.details.context = context;
+                }
             }
             Change::Reserved { bytes } => device.totals.reserved = bytes,
             Change::Live { bytes } => device.set_live(bytes, self.position + 1),
@@ -164,10 +170,9 @@ impl Ledger {
             for (ours, theirs, is_drivers) in
                 [(&ours.blocks, &theirs.blocks, false), (&ours.driver, &theirs.driver, true)]
             {
-                let lacking = ours
-                    .by_address
-                    .values()
-                    .filter(|block| theirs.by_address.get(&block.address) != Some(block));
+                let lacking = ours.by_address.values().filter(|block| {
+                    theirs.by_address.get(&block.address).is_none_or(|other| other.born != block.born)
+                });
                 found.extend(lacking.map(|block| (device, *block, is_drivers)));
             }
         }
@@ -243,13 +248,14 @@ mod tests {
         }
     }
 
+    const DETAILS: Details = Details { requested: 500, context: 1, shape: 2 };
     const CHANGES: [Change; 6] = [
         Change::Live { bytes: 100 },
-        Change::Alloc { address: 8, size: 512, stack: 1 },
+        Change::Alloc { address: 8, size: 512, stack: 1, details: DETAILS },
         Change::DriverAlloc { address: 0, size: 4096, stack: 1, memory: Memory::Virtual },
-        Change::Alloc { address: 1024, size: 1024, stack: 2 },
+        Change::Alloc { address: 1024, size: 1024, stack: 2, details: DETAILS },
         Change::Free { address: 8 },
-        Change::Alloc { address: 8, size: 512, stack: 3 },
+        Change::Alloc { address: 8, size: 512, stack: 3, details: DETAILS },
     ];
 
     #[test]
@@ -264,7 +270,15 @@ mod tests {
         assert_eq!((device.untracked_bytes(), device.driver_bytes(false)), (100, 4096));
         assert_eq!(
             device.block_at(8),
-            Some(&Block { address: 8, size: 512, stack: 3, memory: Memory::Device, born: 5, born_us: 50 })
+            Some(&Block {
+                address: 8,
+                size: 512,
+                stack: 3,
+                memory: Memory::Device,
+                born: 5,
+                born_us: 50,
+                details: DETAILS
+            })
         );
     }
 

@@ -3,6 +3,7 @@
 //! It does no I/O and writes no prose: evidence, fixes and dismissals are typed, and `gpuleak-report` words them.
 
 mod case;
+mod catalog;
 mod compare;
 mod failure;
 mod findings;
@@ -14,6 +15,8 @@ mod marks;
 mod paths;
 mod peaks;
 mod process;
+mod purpose;
+mod roles;
 mod rules;
 mod scans;
 mod stacks;
@@ -26,20 +29,26 @@ mod verdict;
 mod workspaces;
 
 pub use case::Case;
+pub use catalog::Catalog;
 pub use compare::{Comparison, Conclusion, Point as ComparedPoint, Run, Stage, site_key};
-pub use failure::{Cache, Failure, Pinned};
+pub use failure::{Cache, Failure, Pinned, ToCome};
 pub use findings::*;
+pub use gpuleak_libraries::{Part, Phase};
 pub use holdings::Holding;
 pub use ledger::{DeviceLedger, Ledger};
 pub use marks::MarkBook;
 pub use paths::{Path as HolderPath, Tensor};
 pub use process::{Blindness, DriverGap, Process};
+pub use roles::{
+    BlockGroup, Breakdown, MergedModules, ModuleChange, ModuleName, ModuleUse, Role, RoleBytes, ShapeOrigin,
+    Work,
+};
 pub use rules::Accounts;
 pub use scans::PlacedScan;
 pub use stacks::{FrameId, Stacks};
 pub use survey::{Basis, Records, Survey};
 pub use thresholds::NOTABLE_BYTES;
-pub use timeline::{Levels, Point, Timelines};
+pub use timeline::{Axis, Iteration, Levels, Point, Tick, Timeline, TimelineRecorder};
 pub use usage::{SiteUse, Usage};
 pub use verdict::{Judgement, Outcome, Scope, SharedFinding, stands_out};
 

@@ -7,7 +7,7 @@ use gpuleak_format::{
     Sum,
 };
 
-use crate::Stacks;
+use crate::{Catalog, Stacks};
 
 const SIMULATOR: &str = "gpusim";
 const MOST_NOTICES: usize = 100;
@@ -56,6 +56,7 @@ pub struct Process {
     /// Its frees are known only from their completion, so a block that waited for a stream counts as live.
     pub has_late_frees: bool,
     pub stacks: Stacks,
+    pub catalog: Catalog,
     has_simulated_driver: bool,
     sight: BTreeMap<Layer, Option<Obstacle>>,
 }
@@ -67,6 +68,8 @@ impl Process {
             Note::Fact(fact) => self.learn_fact(fact),
             Note::Frame(frame) => self.stacks.add_frame(frame),
             Note::Stack(caller, frame) => return self.stacks.add_stack(caller, frame),
+            Note::Context(context) => self.catalog.add_context(context),
+            Note::Shape(shape) => self.catalog.add_shape(shape),
             Note::Mark(_) | Note::Reading(_) => {}
         }
         true
@@ -95,6 +98,11 @@ impl Process {
             Fact::Simulated => self.has_simulated_driver = true,
             Fact::Imported => self.is_imported = true,
             Fact::LateFrees => self.has_late_frees = true,
+            Fact::Module(_)
+            | Fact::Members(_)
+            | Fact::Unallocated(_)
+            | Fact::PoolsWatched
+            | Fact::PoolSpan(_) => self.catalog.learn(fact),
             Fact::Sum(sum) => _ = self.sums.insert(sum.device, sum),
             Fact::Unmeasured(reason) => self.unmeasured = Some(reason),
             Fact::Ended(ending) => self.ending = Some(ending),

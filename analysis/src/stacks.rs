@@ -1,8 +1,10 @@
 //! The tree of a trace's stacks, and the site of each.
 
 use gpuleak_format::{Frame, NO_STACK, Origin, Remark, StackId};
-use gpuleak_libraries::{ALLOCATOR_LIBRARY, Activity, PINNED_CACHE_CLASS};
+use gpuleak_libraries::{ALLOCATOR_LIBRARY, Activity, PINNED_CACHE_CLASS, Part, is_wrapper};
 use rustc_hash::FxHashMap;
+
+use crate::purpose::Purpose;
 
 pub type FrameId = u32;
 
@@ -20,6 +22,7 @@ struct Node {
     library_activities: u16,
     is_in_allocator: bool,
     lane: u32,
+    purpose: Purpose,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -71,6 +74,7 @@ impl Stacks {
                 site: outer.unwrap_or(frame),
                 depth,
                 lane,
+                purpose: self.purpose(caller).inside(self.frame(frame)),
                 activities: self.node(caller).map_or(0, |node| node.activities) | own,
                 library_activities: self
                     .node(caller)
@@ -142,6 +146,15 @@ impl Stacks {
         self.node(stack).is_some_and(|node| node.activities & bit(activity) != 0)
     }
 
+    #[inline]
+    pub(crate) fn purpose(&self, stack: StackId) -> Purpose {
+        self.node(stack).map(|node| node.purpose).unwrap_or_default()
+    }
+
+    pub fn gathers_weights(&self, stack: StackId) -> bool {
+        self.purpose(stack).part() == Some(Part::GatheredWeights)
+    }
+
     /// With none of the user's code in between. Under Lightning, the user's whole step runs inside the optimizer's.
     pub fn is_directly_in(&self, stack: StackId, activity: Activity) -> bool {
         self.node(stack).is_some_and(|node| node.library_activities & bit(activity) != 0)
@@ -165,6 +178,16 @@ impl Stacks {
         let with_origin =
             |origin| below().find(|&id| self.frame(id).origin == origin && self.frame(id).native.is_none());
         with_origin(Origin::Library).or_else(|| with_origin(Origin::Framework))
+    }
+
+    /// The innermost Python frame that does more than pass a call on.
+    pub fn operation(&self, stack: StackId) -> Option<FrameId> {
+        self.frame_ids(stack).find(|&id| {
+            let frame = self.frame(id);
+            frame.native.is_none()
+                && frame.origin != Origin::Remark
+                && (frame.origin == Origin::User || !is_wrapper(&frame.function))
+        })
     }
 
     pub fn is_below(&self, caller: StackId, stack: StackId) -> bool {
@@ -225,6 +248,7 @@ mod tests {
                 source: None,
                 loop_line: None,
                 statement_line: None,
+                class: None,
                 native: None,
             });
             assert!(stacks.add_stack(depth, depth));

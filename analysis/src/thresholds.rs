@@ -17,6 +17,10 @@ impl Share {
 }
 
 pub const MOST: Share = Share(1, 2);
+/// A site with this much leaves a table of sites nothing to tell apart.
+pub const NEARLY_ALL: Share = Share(4, 5);
+/// Of that site, a smaller part is not worth a row.
+pub const TELLING: Share = Share(1, 100);
 
 // Sizes.
 

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use gpuleak_format::{Memory, NO_STACK, Position, StackId};
 use rustc_hash::FxHashMap;
 
+use crate::thresholds::{NEARLY_ALL, TELLING};
 use crate::{DeviceLedger, FrameId, Process, Stacks};
 
 /// Bytes and blocks by stack. [`NO_STACK`] has those whose origin is unknown.
@@ -74,6 +75,29 @@ impl Usage {
             sums.blocks += blocks;
         }
         largest_first(by_site.into_values())
+    }
+
+    /// If one line of the user's has nearly everything: that site, and its bytes by the library's frame below it.
+    pub fn below_dominant_site(&self, stacks: &Stacks) -> Option<(FrameId, Vec<SiteUse>)> {
+        let largest = self
+            .sites(stacks)
+            .into_iter()
+            .next()
+            .filter(|top| NEARLY_ALL.is_reached(top.bytes, self.bytes()))?;
+        let site = largest.site?;
+        let mut by_frame = FxHashMap::default();
+        for (&stack, &(bytes, blocks)) in
+            self.0.iter().filter(|(stack, _)| stacks.site(**stack) == Some(site))
+        {
+            let inner = stacks.library_site(stack).or(Some(site));
+            let sums = by_frame.entry(inner).or_insert(SiteUse { site: inner, bytes: 0, blocks: 0 });
+            sums.bytes = sums.bytes.saturating_add(bytes);
+            sums.blocks += blocks;
+        }
+        let below = largest_first(
+            by_frame.into_values().filter(|found| TELLING.is_reached(found.bytes, largest.bytes)),
+        );
+        (below.len() > 1).then_some((site, below))
     }
 }
 

@@ -52,6 +52,7 @@ impl Stacks {
             line,
             path: path.into(),
             function: function.into(),
+            qualified: "".into(),
         })
     }
 

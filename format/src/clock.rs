@@ -6,12 +6,6 @@ pub fn now_ns() -> u64 {
     read_clock(libc::CLOCK_MONOTONIC)
 }
 
-/// Far cheaper, and up to one kernel tick behind.
-#[inline]
-pub fn roughly_now_ns() -> u64 {
-    read_clock(libc::CLOCK_MONOTONIC_COARSE)
-}
-
 /// How long this thread has been running.
 pub fn thread_time() -> std::time::Duration {
     std::time::Duration::from_nanos(read_clock(libc::CLOCK_THREAD_CPUTIME_ID))

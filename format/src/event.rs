@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::{ContextId, Details};
+
 /// A node of the trace's stack tree. [`NO_STACK`] is its root.
 pub type StackId = u32;
 pub const NO_STACK: StackId = 0;
@@ -27,9 +29,15 @@ pub enum Change {
         address: u64,
         size: u64,
         stack: StackId,
+        details: Details,
     },
     Free {
         address: u64,
+    },
+    /// A live block has another context from here on, as autograd has made it a gradient.
+    Relabel {
+        address: u64,
+        context: ContextId,
     },
     /// The allocator's reserve is now this large.
     Reserved {
@@ -93,7 +101,7 @@ impl Memory {
 }
 
 /// A live block or driver allocation, and where it came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Block {
     pub address: u64,
     pub size: u64,
@@ -102,6 +110,7 @@ pub struct Block {
     /// The position of the event that allocated it.
     pub born: Position,
     pub born_us: u64,
+    pub details: Details,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,7 +4,9 @@
 //! and [`Note`]s and stores those in a trace [`file`]. The ring and the wire may change freely, since
 //! one binary carries both ends. The file may not: see `docs/format.md`.
 
+pub mod census;
 pub mod clock;
+mod details;
 mod event;
 #[cfg(feature = "file")]
 pub mod file;
@@ -15,6 +17,7 @@ mod scan;
 mod snapshot;
 pub mod wire;
 
+pub use details::*;
 pub use event::*;
 pub use mark::*;
 pub use note::*;

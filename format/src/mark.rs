@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Position, StackId};
+use crate::{Details, Device, Position, StackId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -103,4 +103,6 @@ pub struct Figures {
 pub struct FailedRequest {
     pub device: Device,
     pub bytes: u64,
+    #[serde(default, skip_serializing_if = "Details::is_unknown")]
+    pub details: Details,
 }

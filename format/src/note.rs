@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Mark, StackId};
+use crate::{Context, Device, Mark, Membership, Module, PoolSpan, Shape, StackId, Unallocated};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,6 +14,9 @@ pub enum Note {
     Stack(StackId, u32),
     Mark(Mark),
     Reading(Reading),
+    /// These two are numbered from 1.
+    Context(Context),
+    Shape(Shape),
 }
 
 /// NVML's figure for the process has changed.
@@ -60,6 +63,12 @@ pub enum Fact {
     Imported,
     /// The frees of a snapshot are known only from their completion.
     LateFrees,
+    Module(Module),
+    Members(Vec<Membership>),
+    Unallocated(Unallocated),
+    /// From here on, the spans in which private pools are filled are recorded.
+    PoolsWatched,
+    PoolSpan(PoolSpan),
     Sum(Sum),
     /// Why NVML gave no sum.
     Unmeasured(String),
@@ -248,6 +257,9 @@ pub struct Frame {
     pub file: String,
     pub line: Option<u32>,
     pub function: String,
+    /// The class that defines the function, from Python 3.11 on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
     pub origin: Origin,
     /// The line's text, for the user's own code.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, MarkKind};
+use crate::{Device, GENERAL_POOL, MarkKind, PoolId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -29,8 +29,7 @@ pub struct Segment {
     pub device: Device,
     pub address: u64,
     pub stream: u64,
-    /// `(0, 0)` is the general pool; others belong to a CUDA graph or a `MemPool`.
-    pub pool: (u64, u64),
+    pub pool: PoolId,
     /// It serves requests of at most 1 MiB.
     pub small: bool,
     pub expandable: bool,
@@ -58,7 +57,7 @@ impl Segment {
 
     /// It belongs to a CUDA graph or a `MemPool`.
     pub fn is_private(&self) -> bool {
-        self.pool != (0, 0)
+        self.pool != GENERAL_POOL
     }
 
     /// The address and size of each block in `state`.

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Fact, MarkKind, Memory, Obstacle, Scan, Snapshot};
+use crate::census::Census;
+use crate::{Device, Fact, Flags, MarkKind, Memory, Obstacle, PoolSegment, Scan, Snapshot};
 
 /// The environment variable that names the collector's socket.
 pub const SOCKET_VARIABLE: &str = "GPULEAK_SOCKET";
@@ -54,6 +55,22 @@ pub struct Report {
     pub total_live: u64,
     pub total_reserved: u64,
     pub stack: Key,
+}
+
+/// A tensor with more dimensions has an unknown shape.
+pub const MOST_DIMENSIONS: usize = 8;
+
+/// What the agent knows of a request besides the allocator's report.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Request<'a> {
+    pub bytes: u64,
+    pub stream: u64,
+    /// The keys of a [`Record::Module`] and a [`Record::Node`].
+    pub module: Key,
+    pub node: Key,
+    pub flags: Flags,
+    /// The number of its `c10::ScalarType`, and its sizes.
+    pub tensor: Option<(u8, &'a [u64])>,
 }
 
 /// A call of the driver's that has returned.
@@ -160,15 +177,34 @@ pub struct Reserves {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record<'a> {
-    Block(Report),
-    OutOfMemory(Report),
+    Block(Report, Option<Request<'a>>),
+    OutOfMemory(Report, Option<Request<'a>>),
+    /// Autograd has made the block at `address` the gradient of the tensor at `weight`.
+    Gradient {
+        address: u64,
+        weight: u64,
+    },
+    /// A running `nn.Module`.
+    Module {
+        key: Key,
+        address: u64,
+        /// A census has met it, under its present caller.
+        is_listed: bool,
+        class: Cow<'a, str>,
+    },
+    /// A class of autograd nodes, by its mangled name.
+    Node {
+        key: Key,
+        class: Cow<'a, str>,
+    },
     Driver(DriverCall),
-    /// With an empty `path`, `function` is a [`crate::Remark`]'s code.
+    /// With an empty `path`, `function` is a [`crate::Remark`]'s code. `qualified` is `co_qualname`, or empty.
     Frame {
         key: Key,
         line: Option<u32>,
         path: Cow<'a, str>,
         function: Cow<'a, str>,
+        qualified: Cow<'a, str>,
     },
     /// Stands for all the frames inside the driver.
     DriverFrame {
@@ -234,6 +270,12 @@ pub enum Message {
         snapshot: Snapshot,
     },
     Scan(Scan),
+    Census(Census),
+    /// Allocations may go to a private pool from here on.
+    PoolBegins,
+    PoolEnds {
+        segments: Option<Vec<PoolSegment>>,
+    },
     Reserves(Vec<Reserves>),
     /// The file of the driver's library, beside which NVML's lies.
     DriverPath(String),
@@ -258,15 +300,82 @@ const STACK: u64 = 6;
 const MESSAGE: u64 = 7;
 const LIBRARY: u64 = 8;
 const NATIVE_FRAME: u64 = 9;
+const GRADIENT: u64 = 10;
+const MODULE: u64 = 11;
+const NODE: u64 = 12;
+
+const REPORT_WORDS: usize = 7;
+const REQUEST_WORDS: usize = 4;
+/// A request's flags and its tensor's type lie above the kind and the device in the first word.
+const FLAGS_SHIFT: u32 = 16;
+const DTYPE_SHIFT: u32 = 24;
+const HAS_TENSOR: u64 = 1 << 32;
 
 fn tag(kind: u64, device: Device) -> u64 {
     kind | u64::from(device) << 8
 }
 
+impl Flags {
+    #[inline]
+    fn bits(self) -> u64 {
+        u64::from(self.is_scratch)
+            | u64::from(self.is_autocast_copy) << 1
+            | u64::from(self.is_differentiable) << 2
+            | u64::from(self.is_grad_disabled) << 3
+    }
+
+    #[inline]
+    fn from_bits(bits: u64) -> Self {
+        Self {
+            is_scratch: bits & 1 != 0,
+            is_autocast_copy: bits & 2 != 0,
+            is_differentiable: bits & 4 != 0,
+            is_grad_disabled: bits & 8 != 0,
+            is_gradient: false,
+        }
+    }
+}
+
 impl Report {
-    fn words(&self, kind: u64) -> [u64; 7] {
+    /// Those of a [`Record::Block`] with no request, or with `has_failed`, of a [`Record::OutOfMemory`].
+    #[inline(always)]
+    pub fn words(&self, has_failed: bool) -> [u64; REPORT_WORDS] {
         let Self { time_ns, device, address, size, total_live, total_reserved, stack } = *self;
+        let kind = if has_failed { OUT_OF_MEMORY } else { BLOCK };
         [tag(kind, device), time_ns, address, size as u64, total_live, total_reserved, stack]
+    }
+
+    /// The same with a request. Its tensor's sizes follow the others.
+    #[inline(always)]
+    pub fn words_with<'a>(
+        &self,
+        has_failed: bool,
+        request: &Request<'a>,
+    ) -> ([u64; REPORT_WORDS + REQUEST_WORDS], &'a [u64]) {
+        let [tag, time, address, size, live, reserved, stack] = self.words(has_failed);
+        let (tensor, sizes) = match request.tensor {
+            Some((dtype, sizes)) => (u64::from(dtype) << DTYPE_SHIFT | HAS_TENSOR, sizes),
+            None => (0, &[][..]),
+        };
+        let first = tag | request.flags.bits() << FLAGS_SHIFT | tensor;
+        let Request { bytes, stream, module, node, .. } = *request;
+        ([first, time, address, size, live, reserved, stack, bytes, stream, module, node], sizes)
+    }
+
+    fn encode<T>(&self, has_failed: bool, request: Option<Request>, write: impl FnOnce(&[u64]) -> T) -> T {
+        let Some(request) = request else { return write(&self.words(has_failed)) };
+        let (words, sizes) = self.words_with(has_failed, &request);
+        write(&[&words, sizes].concat())
+    }
+}
+
+impl<'a> Request<'a> {
+    #[inline]
+    fn decode(first: u64, words: &'a [u64]) -> Option<Self> {
+        let &[bytes, stream, module, node, ref sizes @ ..] = words else { return None };
+        let has_tensor = first & HAS_TENSOR != 0 && sizes.len() <= MOST_DIMENSIONS;
+        let tensor = has_tensor.then_some(((first >> DTYPE_SHIFT) as u8, sizes));
+        Some(Self { bytes, stream, module, node, flags: Flags::from_bits(first >> FLAGS_SHIFT), tensor })
     }
 }
 
@@ -274,18 +383,23 @@ impl<'a> Record<'a> {
     /// A definition has none.
     pub fn time_ns(&self) -> Option<u64> {
         match self {
-            Self::Block(report) | Self::OutOfMemory(report) => Some(report.time_ns),
+            Self::Block(report, _) | Self::OutOfMemory(report, _) => Some(report.time_ns),
             Self::Driver(DriverCall { time_ns, .. }) | Self::Message { time_ns, .. } => Some(*time_ns),
             _ => None,
         }
     }
 
-    /// Passes the record's words to `write`. Events are encoded without allocating.
+    /// Passes the record's words to `write`.
     #[inline(always)]
     pub fn encode<T>(&self, write: impl FnOnce(&[u64]) -> T) -> T {
         match *self {
-            Self::Block(report) => write(&report.words(BLOCK)),
-            Self::OutOfMemory(report) => write(&report.words(OUT_OF_MEMORY)),
+            Self::Block(report, request) => report.encode(false, request, write),
+            Self::OutOfMemory(report, request) => report.encode(true, request, write),
+            Self::Gradient { address, weight } => write(&[GRADIENT, address, weight]),
+            Self::Module { key, address, is_listed, ref class } => {
+                write(&with_texts(&[MODULE, key, address, is_listed.into()], &[class]))
+            }
+            Self::Node { key, ref class } => write(&with_texts(&[NODE, key], &[class])),
             Self::Driver(DriverCall {
                 time_ns,
                 device,
@@ -312,9 +426,10 @@ impl<'a> Record<'a> {
                 write(&with_texts(&[LIBRARY, key], &[path, build_id]))
             }
             Self::NativeFrame { key, library, offset } => write(&[NATIVE_FRAME, key, library, offset]),
-            Self::Frame { key, line, ref path, ref function } => {
-                write(&with_texts(&[FRAME, key, line.map_or(u64::MAX, u64::from)], &[path, function]))
-            }
+            Self::Frame { key, line, ref path, ref function, ref qualified } => write(&with_texts(
+                &[FRAME, key, line.map_or(u64::MAX, u64::from)],
+                &[path, function, qualified],
+            )),
             Self::Stack { key, caller, frames } => write(&[&[STACK, key, caller], frames].concat()),
             Self::Message { time_ns, stack, ref json } => {
                 write(&with_texts(&[MESSAGE, time_ns, stack], &[json]))
@@ -329,12 +444,18 @@ impl<'a> Record<'a> {
         Some(match (first & 0xff, body) {
             (
                 kind @ (BLOCK | OUT_OF_MEMORY),
-                &[time_ns, address, size, total_live, total_reserved, stack],
+                &[time_ns, address, size, total_live, total_reserved, stack, ref request @ ..],
             ) => {
                 let report =
                     Report { time_ns, device, address, size: size as i64, total_live, total_reserved, stack };
-                if kind == BLOCK { Self::Block(report) } else { Self::OutOfMemory(report) }
+                let request = Request::decode(first, request);
+                if kind == BLOCK { Self::Block(report, request) } else { Self::OutOfMemory(report, request) }
             }
+            (GRADIENT, &[address, weight]) => Self::Gradient { address, weight },
+            (MODULE, &[key, address, is_listed, ref class @ ..]) => {
+                Self::Module { key, address, is_listed: is_listed != 0, class: take_text(class)?.0 }
+            }
+            (NODE, &[key, ref class @ ..]) => Self::Node { key, class: take_text(class)?.0 },
             (DRIVER, &[action, time_ns, address, size, handle, context, entered_at, stack]) => {
                 let action = Action::numbered(action)?;
                 Self::Driver(DriverCall {
@@ -357,7 +478,8 @@ impl<'a> Record<'a> {
             (NATIVE_FRAME, &[key, library, offset]) => Self::NativeFrame { key, library, offset },
             (FRAME, &[key, line, ref texts @ ..]) => {
                 let (path, rest) = take_text(texts)?;
-                Self::Frame { key, line: line.try_into().ok(), path, function: take_text(rest)?.0 }
+                let (function, rest) = take_text(rest)?;
+                Self::Frame { key, line: line.try_into().ok(), path, function, qualified: take_text(rest)?.0 }
             }
             (STACK, &[key, caller, ref frames @ ..]) => Self::Stack { key, caller, frames },
             (MESSAGE, &[time_ns, stack, ref text @ ..]) => {
@@ -402,14 +524,14 @@ mod tests {
     proptest! {
         #[test]
         fn a_frame_keeps_its_text(key: u64, line: Option<u32>, path: String, function: String) {
-            let frame = Record::Frame { key, line, path: path.into(), function: function.into() };
+            let frame = Record::Frame { key, line, path: path.into(), qualified: format!("A.{function}").into(), function: function.into() };
             let words = frame.encode(<[u64]>::to_vec);
             prop_assert_eq!(Record::decode(&words), Some(frame));
         }
 
         #[test]
         fn any_words_decode_to_nothing_or_to_a_stable_record(
-            words in prop::collection::vec(prop_oneof![0..10u64, any::<u64>()], 0..10),
+            words in prop::collection::vec(prop_oneof![0..13u64, any::<u64>()], 0..22),
         ) {
             if let Some(record) = Record::decode(&words) {
                 let again = record.encode(<[u64]>::to_vec);

@@ -47,6 +47,27 @@ const FUNCTIONS: &[(&str, Option<&str>, Activity)] = &[
     ("threading.py", Some("_bootstrap"), Activity::Thread),
 ];
 
+/// Library functions that only pass a call on.
+const WRAPPERS: [&str; 17] = [
+    "_call_impl",
+    "_wrapped_call_impl",
+    "__call__",
+    "__torch_function__",
+    "handle_torch_function",
+    "_engine_run_backward",
+    "_call_with_frames_removed",
+    "_use_grad",
+    "_fn",
+    "inner",
+    "decorate_context",
+    "decorate_autocast",
+    "_decorator",
+    "decorator",
+    "_call_and_handle_interrupt",
+    "_call_strategy_hook",
+    "_call_lightning_module_hook",
+];
+
 /// In the names of native frames.
 pub const ALLOCATOR_LIBRARY: &str = "libc10_cuda";
 pub const PINNED_CACHE_CLASS: &str = "CachingHostAllocator";
@@ -68,4 +89,9 @@ impl Activity {
         };
         FUNCTIONS.iter().find(matches).map(|(_, _, activity)| *activity)
     }
+}
+
+/// For a library's function.
+pub fn is_wrapper(function: &str) -> bool {
+    WRAPPERS.contains(&function) || function.contains("wrap")
 }

@@ -8,9 +8,12 @@ mod functions;
 mod installed;
 pub mod ownership;
 pub mod packages;
+pub mod phases;
+pub mod training;
 
 pub use classes::{Class, Purpose, Remedy};
 pub use functions::{
     ALLOCATOR_LIBRARY, Activity, CUDNN_DROPOUT_STATE, DRIVER_LIBRARIES, FIXTURE_RESULT, PINNED_CACHE_CLASS,
-    WORKSPACE_SIZES,
+    WORKSPACE_SIZES, is_wrapper,
 };
+pub use phases::{Part, Phase};

@@ -1,8 +1,7 @@
-//! The findings of a run, and its out-of-memory errors. The fields are the JSON format.
+//! The findings of a run, and what holds its blocks. The fields are the JSON format.
 
 use gpuleak_analysis::{
-    Cache, Case, Failure, Finding, FrameId, HeldBy, HolderPath, Holding, Kind, Process, Severity,
-    SharedFinding,
+    Case, Finding, FrameId, HeldBy, HolderPath, Holding, Kind, Process, Severity, SharedFinding,
 };
 use gpuleak_format::{Device, Frame, Memory, Origin, Role, StackId};
 use serde::Serialize;
@@ -83,35 +82,6 @@ pub struct HoldingReport<'a> {
     /// It is a library's own, such as cuBLAS's workspace, or comes once for weights that were there.
     warm_up: bool,
     pub freed_by_gc_collect: bool,
-}
-
-/// The last failed allocation on a device.
-#[derive(Serialize)]
-pub struct FailureReport<'a> {
-    pub at: String,
-    pub site: Option<Site<'a>>,
-    pub requested_bytes: u64,
-    pub fatal: bool,
-    pub live_bytes: Option<u64>,
-    pub live: Vec<HoldingReport<'a>>,
-    pub cache: Option<CacheReport<'a>>,
-}
-
-#[derive(Serialize)]
-pub struct CacheReport<'a> {
-    pub free_bytes: u64,
-    pub largest_free_bytes: u64,
-    pub deferred_bytes: u64,
-    pub pinned_segments: Vec<PinnedReport<'a>>,
-}
-
-#[derive(Serialize)]
-pub struct PinnedReport<'a> {
-    pub bytes: u64,
-    pub free_bytes: u64,
-    pub stream: u64,
-    pub private_pool: bool,
-    pub pinned_by: Vec<HoldingReport<'a>>,
 }
 
 fn site(process: &Process, site: Option<FrameId>) -> Option<Site<'_>> {
@@ -242,42 +212,5 @@ impl<'a> HoldingReport<'a> {
                 .is_some_and(HolderPath::is_cycle),
         };
         holdings.into_iter().take(MOST_HOLDINGS).map(row).collect()
-    }
-}
-
-impl<'a> FailureReport<'a> {
-    pub fn of(case: &Case<'a>, failure: Failure) -> Self {
-        let process = case.process;
-        let cache = |Cache { free_bytes, largest_free_bytes, deferred_bytes, pinned, .. }| {
-            let pinned = Vec::into_iter(pinned).map(|segment| PinnedReport {
-                bytes: segment.bytes,
-                free_bytes: segment.free_bytes,
-                stream: segment.stream,
-                private_pool: segment.is_private,
-                pinned_by: HoldingReport::list(case, segment.pins),
-            });
-            CacheReport { free_bytes, largest_free_bytes, deferred_bytes, pinned_segments: pinned.collect() }
-        };
-        Self {
-            at: failure.mark.to_string(),
-            site: site(process, process.stacks.site(failure.mark.stack)),
-            requested_bytes: failure.requested_bytes,
-            fatal: failure.is_fatal,
-            live_bytes: failure.live_bytes,
-            live: HoldingReport::list(case, failure.live),
-            cache: failure.cache.map(cache),
-        }
-    }
-}
-
-impl PinnedReport<'_> {
-    /// "112.0 MiB free of 120.0 MiB".
-    pub fn room(&self) -> String {
-        let owner = match self {
-            Self { private_pool: true, .. } => ", private pool",
-            Self { stream: 1.., .. } => ", side stream",
-            _ => "",
-        };
-        format!("{} free of {}{owner}", size(self.free_bytes), size(self.bytes))
     }
 }

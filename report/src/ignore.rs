@@ -134,6 +134,7 @@ mod tests {
             source: None,
             loop_line: None,
             statement_line: None,
+            class: None,
             native: None,
         }
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gpuleak_analysis::{Basis, Case, DeviceLedger, FrameId, Holding, Ledger, Process};
+use gpuleak_analysis::{Basis, Case, DeviceLedger, FrameId, Holding, Ledger, Process, SiteUse};
 use gpuleak_format::{BlockState, Device, Layer, Origin, StackId};
 use rustc_hash::FxHashMap;
 
@@ -12,6 +12,7 @@ use super::text::{self, count, inert, size};
 use super::wording;
 
 const MOST_SITES: usize = 300;
+const MOST_PARTS: usize = 8;
 const MOST_FRAMES: usize = 200;
 
 #[derive(Clone, Default)]
@@ -30,6 +31,8 @@ pub struct Site {
     pub age_us: Option<u64>,
     /// That of most of its bytes, innermost first.
     pub stack: Vec<StackLine>,
+    /// It is a library's frame below the largest site, and its bytes are among that one's.
+    pub is_part_of_first: bool,
 }
 
 #[derive(Clone)]
@@ -140,7 +143,34 @@ pub fn sites(
         age_us: births.get(&id).map(|born_us| ledger.time_us().saturating_sub(*born_us)),
         ..site(process, id, typical.get(&id).copied())
     };
-    figures.into_iter().take(MOST_SITES).map(row).collect()
+    let mut rows = Vec::from_iter(figures.into_iter().take(MOST_SITES).map(row));
+    if before.is_none() {
+        let after_first = rows.len().min(1);
+        rows.splice(after_first..after_first, below_dominant_site(process, live_set));
+    }
+    rows
+}
+
+/// Under a Trainer one line has nearly everything, and the library's frames below it tell its bytes apart.
+fn below_dominant_site(process: &Process, live_set: &LiveSet) -> Vec<Site> {
+    let stacks = &process.stacks;
+    let Some((top, below)) = live_set.usage.below_dominant_site(stacks) else { return Vec::new() };
+    let row = |found: SiteUse| {
+        let is_its_own = |(stack, _): &(StackId, u64)| {
+            stacks.site(*stack) == Some(top) && stacks.library_site(*stack).or(Some(top)) == found.site
+        };
+        let typical = live_set.usage.stacks().filter(is_its_own).max_by_key(|&(stack, bytes)| (bytes, stack));
+        let plain = site(process, found.site, typical.map(|(stack, _)| stack));
+        Site {
+            place: format!("↳ {}", plain.place),
+            short_place: format!("↳ {}", plain.short_place),
+            bytes: found.bytes,
+            blocks: found.blocks,
+            is_part_of_first: true,
+            ..plain
+        }
+    };
+    below.into_iter().take(MOST_PARTS).map(row).collect()
 }
 
 /// What holds most of each site's blocks. `holdings` has the largest first.

@@ -2,6 +2,8 @@
 //!
 //! Text from the traced program passes through [`text::inert`].
 
+pub mod account;
+pub mod colours;
 pub mod diff;
 pub mod export;
 pub mod findings;

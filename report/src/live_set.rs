@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpuleak_analysis::{Ledger, Process, Usage};
-use gpuleak_format::{Device, Layer};
+use gpuleak_format::{Block, Device, Layer, Memory, Position};
 use gpuleak_trace::{Moment, NamedPosition, Trace};
 
 use super::text;
@@ -13,6 +13,9 @@ pub struct LiveSet<'a> {
     pub at: String,
     pub since: Option<String>,
     pub usage: Usage,
+    /// Its position, and that of `since`.
+    pub position: Position,
+    born_from: Position,
     shown: MemoryFilter,
     /// Of `usage`, what is no block of PyTorch's.
     other_bytes: u64,
@@ -71,7 +74,37 @@ impl<'a> LiveSet<'a> {
         }
         let since = since.map(|since| since.name);
         let other_bytes = usage.bytes() - live_bytes;
-        Self { process, device, at: at.name, since, usage, shown, other_bytes }
+        Self {
+            process,
+            device,
+            at: at.name,
+            position: at.position,
+            born_from: born.unwrap_or(0),
+            since,
+            usage,
+            shown,
+            other_bytes,
+        }
+    }
+
+    /// Those of PyTorch's that it is made of. `ledger` is the one that it was taken from.
+    pub fn blocks_in<'b>(&self, ledger: &'b Ledger) -> Vec<&'b Block> {
+        let has_blocks =
+            matches!(self.shown, MemoryFilter::All | MemoryFilter::Live) && self.process.sees(Layer::Live);
+        let blocks =
+            ledger.device(self.device).filter(|_| has_blocks).into_iter().flat_map(|ledger| ledger.blocks());
+        blocks.filter(|block| block.born >= self.born_from).collect()
+    }
+
+    /// And the others.
+    pub fn driver_allocations_in<'b>(&self, ledger: &'b Ledger) -> Vec<&'b Block> {
+        let ledger = ledger.device(self.device).filter(|_| self.other_bytes > 0);
+        let is_shown = |block: &&Block| {
+            (block.memory == Memory::Pinned) == (self.shown == MemoryFilter::Pinned)
+                && block.born >= self.born_from
+                && !self.process.is_segment(block.stack)
+        };
+        ledger.into_iter().flat_map(|ledger| ledger.driver_allocations()).filter(is_shown).collect()
     }
 
     pub fn heading(&self) -> String {

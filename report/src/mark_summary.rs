@@ -12,6 +12,8 @@ pub struct DeviceAtMark {
     pub mark: String,
     pub figures: Figures,
     pub sites: Vec<SiteUse>,
+    /// If the first has nearly everything: its bytes by the library's frame below it.
+    pub below_first: Vec<SiteUse>,
 }
 
 pub fn render(
@@ -52,7 +54,11 @@ pub fn render(
     ));
 
     let grown = before.map_or(Vec::new(), |before| SiteUse::growth(&before.sites, &now.sites));
-    for (heading, sign, sites) in [("holds", "", &now.sites), ("grew", "+", &grown)] {
+    let holds = if now.below_first.is_empty() { &now.sites } else { &now.below_first };
+    if let Some(first) = now.sites.first().filter(|_| !now.below_first.is_empty()) {
+        lines.push(format!("  under {:>11}  {}", text::size(first.bytes), site(first.site)));
+    }
+    for (heading, sign, sites) in [("holds", "", holds), ("grew", "+", &grown)] {
         for (heading, found) in [heading].into_iter().chain([""; SITES - 1]).zip(sites) {
             lines.push(format!(
                 "  {heading:5} {:>11}  {}",

@@ -2,15 +2,17 @@
 
 use gpuleak_analysis::Process;
 
-use super::findings::{FailureReport, FindingReport, HoldingReport};
+use super::account::Account;
+use super::findings::{FindingReport, HoldingReport};
 use super::ignored::Ignored;
-use super::model::{ProcessReport, Report, Site};
+use super::model::{DeviceReport, FailureReport, ProcessReport, Report, Site};
 use super::privacy::Privacy;
 use super::text::{self, size, size_or_unknown};
 use super::{mark_table, summary};
 
 const DETAILED_FINDINGS: usize = 10;
 const ROWS: usize = 8;
+const BAR_WIDTH: usize = 60;
 
 /// Everything from the traced program goes through [`Self::code`] or [`Self::prose`].
 pub struct MarkdownWriter {
@@ -43,6 +45,23 @@ impl MarkdownWriter {
             if is_plain { word.into() } else { self.code(&word[..end]) + &word[end..] }
         };
         self.privacy.scrubbed(text).split(' ').map(word).collect::<Vec<String>>().join(" ")
+    }
+
+    /// Prose in which a shape such as `[8, 512]` stays one piece of code.
+    fn sentence_with_shapes(&self, text: &str) -> String {
+        let shape = text.split_once(" [").and_then(|(before, rest)| Some((before, rest.split_once(']')?)));
+        match shape {
+            Some((before, (sizes, after))) => {
+                let (before, dtype) = before.rsplit_once(' ').unwrap_or(("", before));
+                format!(
+                    "{} {}{}",
+                    self.prose(before),
+                    self.code(&format!("{dtype} [{sizes}]")),
+                    self.prose(after)
+                )
+            }
+            None => self.prose(text),
+        }
     }
 
     pub fn site(&self, site: Option<Site>) -> String {
@@ -126,6 +145,50 @@ impl MarkdownWriter {
         self.table(["Live", "Site", "Holder"], holdings.iter().take(ROWS).map(row).collect());
     }
 
+    fn account(&mut self, account: &Account) {
+        self.line(format!("\n### {}\n", self.sentence_with_shapes(&account.headline)));
+        if let Some(place) = &account.place {
+            self.line(format!("- **When:** {}", self.prose(place)));
+        }
+        if !account.sites.is_empty() {
+            let sites = Vec::from_iter(account.sites.iter().map(|site| self.code(site)));
+            self.line(format!("- **At** {}", sites.join(" → ")));
+        }
+        if let Some(origin) = account.origin {
+            self.line(format!("- **Shape:** {}", self.sentence_with_shapes(origin)));
+        }
+        if let Some(to_come) = &account.to_come {
+            self.line(format!("- **Still to come:** {}", self.prose(to_come)));
+        }
+        // None of this is the program's text.
+        let legend = account.bands.iter().map(|band| format!("{} {}\n", band.kind.sign(), band.label));
+        self.line(format!(
+            "\n```\n{}  {}\n{}```",
+            account.bar(BAR_WIDTH),
+            account.scale,
+            String::from_iter(legend)
+        ));
+        self.lines.extend(account.note.map(|note| format!("\n{note}")));
+        let largest = account.largest.iter().map(|group| {
+            [
+                size(group.bytes),
+                group.role_text.clone(),
+                self.code(&group.description),
+                self.code(&group.tensors()),
+            ]
+        });
+        self.table(["Largest", "Role", "Of", "Tensors"], largest.collect());
+    }
+
+    fn modules(&mut self, account: &Account) {
+        let rows = account
+            .modules
+            .iter()
+            .take(ROWS)
+            .map(|row| [size(row.roles.total()), self.code(&row.label), row.main_roles()]);
+        self.table(["Live", "Module", "Roles"], rows.collect());
+    }
+
     fn failure(&mut self, failure: &FailureReport) {
         let request = size(failure.requested_bytes);
         let live = size_or_unknown(failure.live_bytes);
@@ -135,7 +198,7 @@ impl MarkdownWriter {
             self.site(failure.site)
         ));
         self.holdings(&failure.live);
-        let Some(cache) = &failure.cache else { return };
+        let Some(cache) = failure.cache.as_ref().filter(|_| failure.gaps_matter) else { return };
         let free = size(cache.free_bytes);
         let largest = size(cache.largest_free_bytes);
         self.line(format!("\n{free} was cached; the largest free piece was {largest}."));
@@ -148,7 +211,8 @@ impl MarkdownWriter {
         self.table(["Segment", "Pinned by"], rows.collect());
     }
 
-    fn process(&mut self, report: &ProcessReport) {
+    /// The account of `shown` stands at the top already.
+    fn process<'a>(&mut self, report: &ProcessReport<'a>, shown: Option<&DeviceReport<'a>>) {
         self.line(format!("\n<details><summary>{}</summary>", summary::status(report)));
         for notice in &report.notices {
             self.line(format!("\nNote: {}", self.prose(notice)));
@@ -157,6 +221,15 @@ impl MarkdownWriter {
             self.line(format!("\n**{}**", text::device_name(report.process, device.device)));
             for line in summary::sum(report.process, device) {
                 self.line(format!("\n{}", self.prose(&line)));
+            }
+            if let Some(account) = Account::of(report.process, device) {
+                if !shown.is_some_and(|shown| std::ptr::eq(shown, device)) {
+                    self.account(&account);
+                }
+                self.modules(&account);
+            }
+            if let Some(peak) = Account::of_other_peak(device) {
+                self.account(&peak);
             }
             let mut marks = mark_table::rows(report, device).to_vec();
             for row in marks.iter_mut().filter(|row| row[0].contains(' ')) {
@@ -185,6 +258,12 @@ pub fn render(report: &Report) -> String {
     if let Some(report) = report.processes.first() {
         page.environment(report.process);
     }
+    let main = report.main_device();
+    let account = main.and_then(|(process, device)| Account::of(process.process, device));
+    let has_failed = report.fatal_failure().is_some();
+    if let Some(account) = account.as_ref().filter(|_| has_failed) {
+        page.account(account);
+    }
     page.findings(&report.verdict.findings, report.processes.len() > 1);
     page.ignored(&report.verdict.ignored, report.processes.len() > 1);
     let dismissals = report.verdict.dismissal_lines();
@@ -197,8 +276,11 @@ pub fn render(report: &Report) -> String {
     for outlier in &report.outliers {
         page.line(format!("\n{}", page.prose(&outlier.sentence())));
     }
+    if let Some(account) = account.as_ref().filter(|_| !has_failed) {
+        page.account(account);
+    }
     for report in summary::by_interest(report).0 {
-        page.process(report);
+        page.process(report, main.map(|(_, device)| device));
     }
     page.finish()
 }

@@ -72,13 +72,21 @@ pub fn site(frame: Option<&Frame>) -> String {
     }
 }
 
+/// "GPT2MLP.forward".
+pub fn qualified(frame: &Frame) -> String {
+    inert(&frame.class.as_ref().map_or(function(frame).into(), |class| format!("{class}.{}", frame.function)))
+}
+
 /// "step (train.py:12)", with no semicolon, which separates the frames of a folded stack.
 pub fn frame_label(frame: &Frame, file: &str) -> String {
-    let label = match frame.origin {
+    fit_for_folding(&match frame.origin {
         Origin::Remark => site(Some(frame)),
         _ => format!("{} ({})", inert(function(frame)), file_and_line(file, frame.line)),
-    };
-    // A line that starts with "# " is a comment there.
+    })
+}
+
+/// A line that starts with "# " is a comment in a file of folded stacks.
+pub fn fit_for_folding(label: &str) -> String {
     label.replace(';', "\u{ff1b}").trim_start_matches(['#', ' ']).into()
 }
 

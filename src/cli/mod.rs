@@ -275,8 +275,25 @@ pub struct Selection {
 pub struct FlamegraphArguments {
     #[command(flatten)]
     pub selection: Selection,
+    /// What the frames are
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub by: FlameFrames,
     #[arg(short, long, value_name = "FILE.svg")]
     pub output: PathBuf,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum FlameFrames {
+    /// The calls that allocated the memory
+    #[default]
+    #[value(alias = "stacks")]
+    Stack,
+    /// The nn.Modules that it belongs to, and its roles
+    #[value(alias = "modules")]
+    Module,
+    /// The variables and attributes that keep it alive
+    #[value(alias = "holders")]
+    Holder,
 }
 
 #[derive(Args)]

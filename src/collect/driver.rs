@@ -127,7 +127,7 @@ impl DriverBook {
         }
         let Entry { address, memory, .. } = entry;
         let change = if entry.is_block {
-            Change::Alloc { address, size, stack }
+            Change::Alloc { address, size, stack, details: Default::default() }
         } else {
             Change::DriverAlloc { address, size, stack, memory }
         };

@@ -54,13 +54,15 @@ impl StackNames {
         path: &str,
         line: Option<u32>,
         function: &str,
+        qualified: &str,
         journal: &mut Journal,
     ) {
         if !self.payload.is_empty() && path.starts_with(&self.payload) || path.starts_with(WRAPPER_FILE) {
             return;
         }
-        let id = self.number((path.into(), line, function.into()), journal, |places, process| {
-            places.describe(path, line, function, process)
+        let id = self.number((path.into(), line, function.into()), journal, |places, process| Frame {
+            class: class_in(qualified).map(Into::into),
+            ..places.describe(path, line, function, process)
         });
         self.frames_by_key.insert(key, vec![id]);
     }
@@ -75,6 +77,7 @@ impl StackNames {
             source: None,
             loop_line: None,
             statement_line: None,
+            class: None,
             native: Some(Native { library: DRIVER.into(), ..Native::default() }),
         });
         self.frames_by_key.insert(key, vec![id]);
@@ -140,4 +143,9 @@ impl StackNames {
         }
         self.stacks_by_key.insert(key, stack);
     }
+}
+
+/// `GPT2MLP` of `GPT2MLP.forward`. A function inside another has none.
+fn class_in(qualified: &str) -> Option<&str> {
+    qualified.rsplit('.').nth(1).filter(|class| !class.starts_with('<'))
 }

@@ -110,6 +110,10 @@ impl LiveOutput {
                 mark: mark.to_string(),
                 figures: *figures,
                 sites: live_set.usage.sites(&process.stacks),
+                below_first: live_set
+                    .usage
+                    .below_dominant_site(&process.stacks)
+                    .map_or(Vec::new(), |(_, below)| below),
             };
             let key = (mark.kind, figures.device);
             let whose = one_of_many.then(|| text::process_name(process));

@@ -1,5 +1,6 @@
 //! The collector: one thread that reads every process's records and writes its trace.
 
+mod details;
 mod driver;
 mod frames;
 mod gauge;
@@ -8,9 +9,11 @@ mod journal;
 mod live_output;
 mod liveness;
 mod mailbox;
+mod modules;
 mod native_places;
 mod outline;
 mod places;
+mod pool_scopes;
 mod probes;
 pub mod processes;
 mod recorder;

@@ -74,6 +74,7 @@ impl Places {
             source: None,
             loop_line: None,
             statement_line: None,
+            class: None,
             native: None,
         };
         self.with_source(frame, process)
@@ -103,6 +104,7 @@ impl Places {
             source: None,
             loop_line: None,
             statement_line: None,
+            class: None,
             native: Some(native),
         };
         self.with_source(frame, process)

@@ -9,7 +9,7 @@ use clap::CommandFactory;
 use gpuleak_analysis::Scope;
 use gpuleak_format::{Layer, Position};
 use gpuleak_report::export::{self, perfetto, torch_snapshot};
-use gpuleak_report::flame::Flamegraph;
+use gpuleak_report::flame::{Flamegraph, Grouping};
 use gpuleak_report::live_set::{LiveSet, MemoryFilter};
 use gpuleak_report::model::Report;
 use gpuleak_report::{folded, html, markdown, notices, terminal, text};
@@ -17,8 +17,8 @@ use gpuleak_trace::{Moment, Trace, TraceSet};
 
 use super::choice::{choose_device, choose_process};
 use crate::cli::{
-    Cli, ExportArguments, ExportFormat, FlamegraphArguments, ReportArguments, ReportFormat, Selection,
-    Threshold,
+    Cli, ExportArguments, ExportFormat, FlameFrames, FlamegraphArguments, ReportArguments, ReportFormat,
+    Selection, Threshold,
 };
 use crate::output::{ProgressLine, check_export_name, check_output, check_svg_name, print, say, write_file};
 use crate::settings::Settings;
@@ -49,13 +49,30 @@ pub fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
 
 pub fn flamegraph(arguments: &FlamegraphArguments) -> Result<ExitCode> {
     check_svg_name(&arguments.output)?;
-    write_live_set(&arguments.selection, &arguments.output, |live_set| Flamegraph::of(live_set).svg())
+    write_live_set(&arguments.selection, &arguments.output, |trace, live_set| {
+        let grouping = match arguments.by {
+            FlameFrames::Stack => return Flamegraph::of(live_set).svg(),
+            FlameFrames::Module => Grouping::Module,
+            FlameFrames::Holder => Grouping::Holder,
+        };
+        let case = trace.case()?;
+        match grouping {
+            Grouping::Module if case.infers_roles() => {
+                say("note: this trace has no modules, so only roles are shown")
+            }
+            Grouping::Holder if case.survey.scans.is_empty() => {
+                say("note: this trace has no holders, so only roles are shown")
+            }
+            _ => {}
+        }
+        Flamegraph::grouped(grouping, &case, trace.ledger_at(live_set.position)?.as_ref(), live_set).svg()
+    })
 }
 
 pub fn export(arguments: &ExportArguments) -> Result<ExitCode> {
     check_export_name(&arguments.output)?;
     match arguments.format {
-        ExportFormat::Folded => write_live_set(&arguments.selection, &arguments.output, |live_set| {
+        ExportFormat::Folded => write_live_set(&arguments.selection, &arguments.output, |_, live_set| {
             Ok(folded::render(live_set).into())
         }),
         ExportFormat::Perfetto => write_history(&arguments.selection, &arguments.output, perfetto::render),
@@ -108,7 +125,7 @@ fn write_history(
 fn write_live_set(
     selection: &Selection,
     output: &Path,
-    render: impl Fn(&LiveSet) -> Result<Vec<u8>>,
+    render: impl Fn(&Trace, &LiveSet) -> Result<Vec<u8>>,
 ) -> Result<ExitCode> {
     let set = open(selection, output)?;
     let trace = choose_process(&set.traces, selection.rank, selection.pid)?;
@@ -128,7 +145,7 @@ fn write_live_set(
         selection.since.clone(),
         memory,
     )?;
-    write_file(output, &render(&live_set)?)?;
+    write_file(output, &render(trace, &live_set)?)?;
     if let Some(shortfall) = &trace.shortfall {
         say(shortfall);
     }

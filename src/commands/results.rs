@@ -1,12 +1,14 @@
 //! What a run leaves when the job has ended: the report, the last flamegraphs, and where they are.
 
 use anyhow::Result;
-use gpuleak_analysis::{Scope, Severity};
+use gpuleak_analysis::{Axis, Scope, Severity};
 use gpuleak_format::MarkKind;
+use gpuleak_report::account::Account;
 use gpuleak_report::flame::Flamegraph;
 use gpuleak_report::live_set::{LiveSet, MemoryFilter, file_suffix};
-use gpuleak_report::model::Report;
-use gpuleak_report::{markdown, terminal, timeline};
+use gpuleak_report::model::{ProcessReport, Report};
+use gpuleak_report::timeline::Chart;
+use gpuleak_report::{html, markdown, terminal};
 use gpuleak_trace::{Moment, Trace, TraceSet};
 
 use crate::collect::Outcome;
@@ -65,13 +67,38 @@ fn write_files(
 ) -> Result<()> {
     folder.write(stem, "txt", text.as_bytes())?;
     folder.write(stem, "md", markdown::render(&report).as_bytes())?;
-    folder.write(stem, "json", report.abridged().json()?.as_bytes())?;
-    let seen = traces.iter().filter(|trace| trace.process.is_seen() && outcome.traces.contains(&trace.path));
-    seen.take(DRAWN_PROCESSES)
-        .try_for_each(|trace| draw(folder, trace, traces.len() > 1 || stem != "report", outcome))
+    let report = report.abridged();
+    folder.write(stem, "json", report.json()?.as_bytes())?;
+    let is_drawn =
+        |found: &&ProcessReport| found.process.is_seen() && outcome.traces.contains(&found.source.path);
+    for process in report.processes.iter().filter(is_drawn).take(DRAWN_PROCESSES) {
+        let one_of_many = traces.len() > 1 || stem != "report";
+        draw_timelines(folder, process, one_of_many)?;
+        draw_flamegraphs(folder, process.source, one_of_many, outcome)?;
+    }
+    folder.write(stem, "html", html::render(&report, traces)?.as_bytes())?;
+    Ok(())
 }
 
-fn draw(folder: &RunFolder, trace: &Trace, one_of_many: bool, outcome: &Outcome) -> Result<()> {
+fn draw_timelines(folder: &RunFolder, report: &ProcessReport, one_of_many: bool) -> Result<()> {
+    for device in &report.devices {
+        let account = Account::of(report.process, device);
+        let suffix = file_suffix(report.process, device.device, one_of_many);
+        for (stem, axis) in [("timeline", Axis::Events), ("timeline-by-time", Axis::Time)] {
+            let chart = Chart {
+                case: report.source.case()?,
+                device: device.device,
+                timeline: &report.source.timeline(device.device, axis)?,
+                iteration: None,
+                account: account.as_ref(),
+            };
+            folder.write(&format!("{stem}{suffix}"), "svg", chart.svg().as_bytes())?;
+        }
+    }
+    Ok(())
+}
+
+fn draw_flamegraphs(folder: &RunFolder, trace: &Trace, one_of_many: bool, outcome: &Outcome) -> Result<()> {
     // The last failure may be the fatal one, even if there were too many before it to draw each.
     let failure = trace.marks_of(MarkKind::Oom).next_back().and_then(|mark| {
         let drawn = outcome.drawn_failures.contains(&(trace.process.identity.pid, mark.index));
@@ -81,10 +108,6 @@ fn draw(folder: &RunFolder, trace: &Trace, one_of_many: bool, outcome: &Outcome)
         .devices()
         .into_iter()
         .flat_map(|device| [(device, Moment::Peak), (device, Moment::last_of(trace))]);
-    for device in trace.devices() {
-        let stem = format!("timeline{}", file_suffix(&trace.process, device, one_of_many));
-        folder.write(&stem, "svg", timeline::svg(trace.case()?, device).as_bytes())?;
-    }
     for (device, moment) in usual.chain(failure) {
         let live_set = LiveSet::in_trace(trace, device, moment, None, MemoryFilter::All)?;
         folder.write(&live_set.file_stem(one_of_many), "svg", &Flamegraph::of(&live_set).svg()?)?;

@@ -1,6 +1,7 @@
 //! A moment that the view stands at, and the ways to the next.
 
 use anyhow::Result;
+use gpuleak_analysis::Axis;
 use gpuleak_format::{Device, Mark, Position};
 use gpuleak_report::text;
 use gpuleak_trace::{Moment, NamedPosition, Trace};
@@ -66,9 +67,13 @@ impl Cursor {
         Self::mark_at(&self.place, trace).map_or(self.place.name.clone(), text::mark_name)
     }
 
-    pub fn near(time_us: u64, trace: &Trace) -> Option<Self> {
+    pub fn on(&self, axis: Axis) -> u64 {
+        axis.of(self.place.position, self.time_us)
+    }
+
+    pub fn near(place: u64, axis: Axis, trace: &Trace) -> Option<Self> {
         let marks = lists(trace).into_iter().flatten().filter(|mark| trace.is_whole_at(mark.position));
-        marks.min_by_key(|mark| mark.time_us.abs_diff(time_us)).map(Into::into)
+        marks.min_by_key(|mark| axis.of(mark.position, mark.time_us).abs_diff(place)).map(Into::into)
     }
 
     /// Without a start, it steps from past the end.

@@ -45,6 +45,10 @@ fn screens_are_as_they_were() {
         ("flamegraph", "fabric-loop", "p3jj"),
         ("failure", "resume-oom", ""),
         ("segments", "resume-oom", "4"),
+        ("roles", "fabric-loop", "p7"),
+        ("layers", "resume-oom", "7jj\n"),
+        ("iteration", "resume-fresh", "pz"),
+        ("by-time", "resume-fresh", "x"),
         ("processes", "resume-fresh", "5"),
         ("help", "fabric-loop-fixed", "?"),
     ] {
@@ -56,5 +60,6 @@ fn screens_are_as_they_were() {
 fn every_page_is_drawn_at_any_size() {
     for size in [(1, 1), (39, 11), (40, 12), (41, 13), (77, 15), (300, 90)] {
         assert!(!screen("resume-oom", "\n\n2G\n3Gfjlh\n4G5G6G?G?y[[{c]1sssss", size).is_empty());
+        assert!(!screen("resume-fresh", "pz[]xzx7\nG\n", size).is_empty());
     }
 }

@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use crossbeam_channel::{Receiver, Sender, select};
-use gpuleak_analysis::{Ledger, MarkBook};
+use gpuleak_analysis::{Axis, Ledger, MarkBook, Timeline};
 use gpuleak_format::{Device, MarkKind};
 use gpuleak_report::flame::{Flame, Flamegraph, MOST_STACKS};
 use gpuleak_report::live_set::{LiveSet, MemoryFilter};
+use gpuleak_report::model::{BreakdownReport, GroupReport};
 use gpuleak_report::notices::{notices, notices_so_far};
 use gpuleak_report::text::{self, inert};
-use gpuleak_report::{inventory, summary, timeline};
+use gpuleak_report::{inventory, summary, wording};
 use gpuleak_trace::{Moment, Trace};
-use gpuleak_tui::model::{Picture, Request, Run, Target, Update};
+use gpuleak_tui::model::{Group, Picture, Request, Run, Target, Update};
 
 use super::assessment::{Assessment, WatchedRun};
 use super::cursor::Cursor;
@@ -37,6 +38,9 @@ pub struct Watcher {
     cursor: Option<Cursor>,
     compared: Option<Cursor>,
     folds: bool,
+    axis: Axis,
+    /// The chart shows only the iteration that the cursor is in.
+    is_zoomed: bool,
     /// Each stops the view once.
     has_shown_failure: bool,
     has_shown_end: bool,
@@ -54,6 +58,8 @@ impl Watcher {
             cursor: None,
             compared: None,
             folds: true,
+            axis: Axis::default(),
+            is_zoomed: false,
             has_shown_failure: false,
             has_shown_end: false,
         }
@@ -208,8 +214,19 @@ impl Watcher {
                 self.cursor =
                     Some(self.shown().and_then(|(trace, device)| Cursor::at(&name.parse()?, trace, device))?)
             }
-            Request::GoToTime(time_us) => {
-                self.cursor = Some(Cursor::near(time_us, self.shown()?.0).context("There is no mark yet")?)
+            Request::GoToPlace(place) => {
+                self.cursor =
+                    Some(Cursor::near(place, self.axis, self.shown()?.0).context("There is no mark yet")?)
+            }
+            Request::ToggleAxis => {
+                self.axis = if self.axis == Axis::Time { Axis::Events } else { Axis::Time }
+            }
+            Request::ToggleZoom => {
+                self.is_zoomed ^= true;
+                if self.is_zoomed && self.timeline(&self.here()?)?.1.is_none() {
+                    self.is_zoomed = false;
+                    return Ok(Some("There is no whole iteration here to zoom to".into()));
+                }
             }
             Request::TogglePause => self.cursor = self.cursor.is_none().then(|| self.here()).transpose()?,
             Request::ToggleComparison => {
@@ -334,6 +351,24 @@ impl Watcher {
         }
     }
 
+    /// With the name of the iteration, if it shows only one. While the view follows the job, that is the last whole one.
+    fn timeline(&self, here: &Cursor) -> Result<(Timeline, Option<String>)> {
+        let (trace, device) = self.shown()?;
+        let iterations =
+            if self.is_zoomed { trace.case()?.iterations(trace.last.position()) } else { Vec::new() };
+        let chosen = match self.cursor {
+            Some(_) => iterations.iter().find(|iteration| here.place.position <= iteration.span.end),
+            None => iterations.iter().rfind(|iteration| !iteration.numbers.is_empty()),
+        };
+        Ok(match chosen.filter(|iteration| trace.is_whole_in(&iteration.span)) {
+            Some(iteration) => (
+                trace.timeline_in(iteration.span.clone(), device, self.axis)?,
+                Some(wording::iteration(iteration)),
+            ),
+            None => (trace.timeline(device, self.axis)?, None),
+        })
+    }
+
     fn picture(&self) -> Result<Picture> {
         let (trace, device) = self.shown()?;
         let here = self.here()?;
@@ -346,7 +381,13 @@ impl Watcher {
             &trace.readings[..trace.readings.partition_point(|reading| reading.time_us <= here.time_us)];
         let used =
             readings.iter().rfind(|reading| reading.device == device).map(|reading| reading.used_bytes);
-        let points = case.survey.timelines.points(device);
+        let (timeline, zoomed_to) = self.timeline(&here)?;
+        let breakdown = BreakdownReport::of(&case, case.breakdown(&ledger, device), None);
+        let group = |found: &GroupReport| Group {
+            bytes: found.bytes,
+            role: found.of_role,
+            text: format!("{}: {}", found.description, found.tensors()),
+        };
         let (segments, segments_note) = inventory::segments(case, &ledger, device);
         let whose = if self.assessment.traces.len() > 1 {
             format!("{}, ", text::process_name(process))
@@ -367,15 +408,20 @@ impl Watcher {
             ),
             at: here.title(trace),
             time_us: here.time_us,
+            place: here.on(self.axis),
             is_following: self.cursor.is_none(),
-            compared_with: self.compared.as_ref().map(|from| (from.place.name.clone(), from.time_us)),
+            compared_with: self.compared.as_ref().map(|from| (from.place.name.clone(), from.on(self.axis))),
             live_bytes,
             reserved_bytes,
             // A reading below the reserve is of an earlier moment.
             used_bytes: used.filter(|&used| used >= reserved_bytes.unwrap_or(0)),
             capacity_bytes: process.devices.get(&device).map(|info| info.total_bytes),
-            end_us: timeline::end_us(&points),
-            timeline: points,
+            timeline,
+            zoomed_to,
+            roles: breakdown.roles.0,
+            are_roles_inferred: breakdown.roles_inferred,
+            largest: breakdown.largest.iter().map(group).collect(),
+            modules: breakdown.merged_modules,
             sites: inventory::sites(
                 case,
                 &ledger,

@@ -8,6 +8,7 @@ mod peaks;
 mod progress;
 mod set;
 mod thinning;
+mod timelines;
 mod trace;
 pub mod untraced;
 

@@ -53,9 +53,7 @@ impl Trace {
     }
 
     fn peak_by_replay(&self, device: Device, span: Range<Position>) -> Result<Option<u64>> {
-        // A snapshot's gap stands for the time before its history, of which only the end is known.
-        let is_thinned = |gap: &Range<Position>| gap.start < span.end && span.start < gap.end;
-        if !self.process.is_imported && self.gaps().iter().any(is_thinned) {
+        if !self.is_whole_in(&span) {
             return Ok(None);
         }
         let mut peak = self.ledger_at(span.start)?.totals(device).live;

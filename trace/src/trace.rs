@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use gpuleak_analysis::{Case, Ledger, Process, Records, Survey};
+use gpuleak_analysis::{Case, Ledger, Process, Records, Survey, TimelineRecorder};
 use gpuleak_format::file::{Cut, Reader};
 use gpuleak_format::{
     Block, Device, Event, Identity, Mark, MarkKind, Note, Position, Reading, Snapshot, Stretch,
@@ -35,8 +35,9 @@ pub struct Trace {
     pub last: Ledger,
     /// Why the trace stops before its process did.
     pub shortfall: Option<String>,
-    reader: RefCell<Reader<BufReader<File>>>,
+    pub(crate) reader: RefCell<Reader<BufReader<File>>>,
     survey: OnceCell<Survey>,
+    pub(crate) whole_timeline: RefCell<Option<TimelineRecorder>>,
 }
 
 impl Trace {
@@ -55,6 +56,7 @@ impl Trace {
             shortfall: None,
             reader: reader.into(),
             survey: OnceCell::new(),
+            whole_timeline: RefCell::default(),
         };
         trace.learn(notes)?;
         let end = trace.reader.get_mut().end();
@@ -89,34 +91,14 @@ impl Trace {
         Ok(())
     }
 
-    /// Takes in what has been written since, and says whether there was any. Of the survey, only the
-    /// timelines are brought up to date.
+    /// Takes in what has been written since, and says whether there was any. The survey stays as it was.
     pub fn read_on(&mut self) -> Result<bool> {
         let length = self.reader.get_mut().length();
-        let marks = self.marks.len();
-        let readings = self.readings.len();
         let notes = self.reader.get_mut().read_on()?;
         self.learn(notes)?;
         let reader = self.reader.get_mut();
         let ledger = &mut self.last;
-        let mut timelines = self.survey.get_mut().map(|survey| &mut survey.timelines);
-        reader.replay(ledger.position(), reader.end(), &mut |stretch| match (stretch, &mut timelines) {
-            (Stretch::Events(events), Some(timelines)) => {
-                for event in events {
-                    ledger.apply(event);
-                    timelines.see(ledger, event.device);
-                }
-            }
-            (stretch, _) => ledger.follow(stretch),
-        })?;
-        if let Some(timelines) = timelines {
-            for mark in self.marks[marks..].iter() {
-                timelines.mark(mark, false);
-            }
-            for reading in self.readings[readings..].iter() {
-                timelines.read(reading);
-            }
-        }
+        reader.replay(ledger.position(), reader.end(), &mut |stretch| ledger.follow(stretch))?;
         Ok(reader.length() > length)
     }
 
@@ -133,16 +115,9 @@ impl Trace {
         let mut reader = self.reader.borrow_mut();
         let process = &self.process;
         let marks = &self.marks[..];
-        let readings = &self.readings[..];
         let gaps = reader.gaps().into();
-        let records = Records {
-            process,
-            marks,
-            readings,
-            gaps,
-            scans: reader.scans()?,
-            snapshots: reader.snapshots()?,
-        };
+        let records =
+            Records { process, marks, gaps, scans: reader.scans()?, snapshots: reader.snapshots()? };
         let survey = Survey::take(records, |visit| {
             reader.replay(0, self.last.position(), &mut |stretch| {
                 if let Stretch::Events(events) = &stretch {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use ratatui::layout::Rect;
 
-use crate::model::{Finding, Flame, Picture, Request, Run, Site, Update};
+use crate::model::{Finding, Flame, LayersRow, Picture, Request, Run, Site, Update};
 
 /// What gpuleak can do to the job.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -32,15 +32,17 @@ pub enum Page {
     Segments,
     Processes,
     Output,
+    Roles,
 }
 
-pub const PAGES: [(Page, &str); 6] = [
+pub const PAGES: [(Page, &str); 7] = [
     (Page::Overview, "Overview"),
     (Page::Sites, "Sites"),
     (Page::Flame, "Flamegraph"),
     (Page::Segments, "Segments"),
     (Page::Processes, "Processes"),
     (Page::Output, "Output"),
+    (Page::Roles, "Roles"),
 ];
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -99,6 +101,8 @@ pub struct App {
     /// The labels down to the chosen frame, and how many of them are zoomed past.
     pub(crate) frame: Vec<String>,
     pub(crate) zoom: usize,
+    /// The labels of the rows of repeated layers that show each layer.
+    pub(crate) opened_layers: Vec<String>,
     pub(crate) area: Rect,
     pub(crate) click_targets: Vec<(Rect, ClickTarget)>,
     pub(crate) requests: Vec<Request>,
@@ -153,6 +157,8 @@ impl App {
         let mut sites: Vec<_> =
             self.picture.iter().flat_map(|picture| &picture.sites).filter(is_found).collect();
         match self.order {
+            // The parts of the largest site stay below it.
+            Order::Bytes if sites.iter().any(|site| site.is_part_of_first) => {}
             Order::Bytes => sites.sort_by_key(|site| {
                 Reverse(i128::from(site.bytes) - i128::from(site.bytes_before.unwrap_or(0)))
             }),
@@ -174,6 +180,18 @@ impl App {
         .collect()
     }
 
+    /// Each with whether it is one layer of an opened row.
+    pub(crate) fn module_rows(&self) -> Vec<(&LayersRow, bool)> {
+        let mut rows = Vec::new();
+        for row in self.picture.iter().flat_map(|picture| &picture.modules) {
+            rows.push((row, false));
+            if self.opened_layers.contains(&row.label) {
+                rows.extend(row.layers.iter().map(|layer| (layer, true)));
+            }
+        }
+        rows
+    }
+
     pub(crate) fn row_count(&self) -> usize {
         match self.page {
             Page::Overview => self.run.findings.len() + self.sites().len(),
@@ -182,6 +200,7 @@ impl App {
             Page::Segments => self.picture.as_ref().map_or(0, |picture| picture.segments.len()),
             Page::Processes => self.run.targets.len(),
             Page::Output => self.output.len(),
+            Page::Roles => self.module_rows().len(),
         }
     }
 

@@ -88,7 +88,7 @@ impl App {
         match key {
             Tab => self.turn_to(PAGES[(page + 1) % PAGES.len()].0),
             BackTab => self.turn_to(PAGES[(page + PAGES.len() - 1) % PAGES.len()].0),
-            Char(digit @ '1'..='6') => self.turn_to(PAGES[digit as usize - '1' as usize].0),
+            Char(digit @ '1'..='7') => self.turn_to(PAGES[digit as usize - '1' as usize].0),
             Down | Char('j') => self.move_by(1),
             Up | Char('k') => self.move_by(-1),
             PageDown => self.move_by(PAGE_ROWS),
@@ -118,6 +118,8 @@ impl App {
                 self.requests.push(Request::SaveScreen(svg));
             }
             Char('s') => self.order = ORDERS[(self.order as usize + 1) % ORDERS.len()],
+            Char('x') => self.requests.push(Request::ToggleAxis),
+            Char('z') => self.requests.push(Request::ToggleZoom),
             Char('y') => self.shows_capacity ^= true,
             Char('i') if self.control == Control::Launched => {
                 (self.page, self.mode) = (Page::Output, Mode::Typing)
@@ -196,6 +198,15 @@ impl App {
                 self.requests.push(Request::Show(row));
                 self.page = Page::Overview;
             }
+            Page::Roles => {
+                let Some(label) = self.module_rows().get(row).map(|(found, _)| found.label.clone()) else {
+                    return;
+                };
+                match self.opened_layers.iter().position(|opened| *opened == label) {
+                    Some(index) => _ = self.opened_layers.remove(index),
+                    None => self.opened_layers.push(label),
+                }
+            }
             Page::Segments | Page::Output => {}
         }
     }
@@ -222,10 +233,10 @@ impl App {
                 (self.zoom, self.frame) = (self.zoom.min(path.len()), path)
             }
             Some((area, ClickTarget::Chart)) => {
-                let column_us =
-                    self.picture.as_ref().map_or(0, |picture| picture.end_us) / u64::from(area.width);
+                let Some(span) = self.picture.as_ref().map(|picture| &picture.timeline.span) else { return };
+                let share = (f64::from(mouse.column - area.x) + 0.5) / f64::from(area.width);
                 self.requests
-                    .push(Request::GoToTime(column_us * u64::from(mouse.column - area.x) + column_us / 2));
+                    .push(Request::GoToPlace(span.start + ((span.end - span.start) as f64 * share) as u64));
             }
             None => {}
         }

@@ -1,8 +1,9 @@
 //! What the view is given and what it asks for. All text in it has had its control characters escaped.
 
-use gpuleak_analysis::{Point, Severity};
+use gpuleak_analysis::{Role, RoleBytes, Severity, Timeline};
 pub use gpuleak_report::flame::Flame;
 pub use gpuleak_report::inventory::{Segment, Site, summary_of};
+pub use gpuleak_report::model::LayersRow;
 
 pub enum Update {
     Run(Run),
@@ -22,7 +23,12 @@ pub enum Request {
     },
     /// A mark's name, `peak` or `end`.
     GoTo(String),
-    GoToTime(u64),
+    /// The mark that is nearest to this place on the chart's axis.
+    GoToPlace(u64),
+    /// Draws the chart by time in place of by event, or the other way round.
+    ToggleAxis,
+    /// Shows only the present iteration in the chart, or the whole run again.
+    ToggleZoom,
     /// Stays at the present moment, or follows the job again.
     TogglePause,
     /// Compares later moments with this one, or stops comparing.
@@ -64,20 +70,35 @@ pub struct Finding {
     pub advice: String,
 }
 
+/// Blocks of one role that one operation or module made.
+pub struct Group {
+    pub bytes: u64,
+    pub role: Role,
+    pub text: String,
+}
+
 /// One device of one process, at one moment.
 pub struct Picture {
     pub target: usize,
     pub title: String,
     pub at: String,
     pub time_us: u64,
+    /// On the chart's axis.
+    pub place: u64,
     pub is_following: bool,
+    /// With its place.
     pub compared_with: Option<(String, u64)>,
     pub live_bytes: Option<u64>,
     pub reserved_bytes: Option<u64>,
     pub used_bytes: Option<u64>,
     pub capacity_bytes: Option<u64>,
-    pub timeline: Vec<Point>,
-    pub end_us: u64,
+    pub timeline: Timeline,
+    /// The iteration, if the chart shows only one.
+    pub zoomed_to: Option<String>,
+    pub roles: RoleBytes,
+    pub are_roles_inferred: bool,
+    pub largest: Vec<Group>,
+    pub modules: Vec<LayersRow>,
     pub sites: Vec<Site>,
     pub flame: Flame,
     pub segments: Vec<Segment>,

@@ -1,5 +1,6 @@
 //! Colours of middle brightness, which read on light and on dark. Nothing is told by colour alone.
 
+use gpuleak_analysis::Role;
 use ratatui::buffer::Buffer;
 use ratatui::style::{Color, Style};
 
@@ -14,6 +15,19 @@ pub const STRONG: Style = Style::new().bold();
 pub const CHOSEN: Style = Style::new().reversed();
 pub const USERS_BAR: Style = Style::new().fg(Color::Indexed(16)).bg(Color::Indexed(215));
 pub const OTHER_BAR: Style = Style::new().fg(Color::Indexed(16)).bg(Color::Indexed(153));
+
+/// The nearest to those of the pictures.
+pub fn of_role(role: Role) -> Style {
+    Style::new().fg(Color::Indexed(match role {
+        Role::Weights => 32,
+        Role::Gradients => 72,
+        Role::OptimizerState => 140,
+        Role::Activations => 208,
+        Role::Temporaries => 178,
+        Role::Workspaces => 137,
+        Role::Other => 245,
+    }))
+}
 
 pub fn take_colours_out(buffer: &mut Buffer) {
     for cell in &mut buffer.content {

@@ -58,7 +58,7 @@ fn watch_loaded_copies() -> Option<()> {
 
 pub fn watch_copy(library: Library) -> Option<()> {
     for function in WATCHED.into_iter().filter_map(|name| library.address(name)) {
-        let size = loader::size_of_function(function)?;
+        let size = loader::size_of_symbol(function)?;
         let mut detours = DETOURS.lock().unwrap_or_else(PoisonError::into_inner);
         if detours.iter().all(|detour| detour.function != function) {
             let replacement = *REPLACEMENTS.get(detours.len())?;

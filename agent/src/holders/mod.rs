@@ -5,6 +5,7 @@
 
 mod access;
 mod attribute_uses;
+mod census;
 mod changing;
 mod explorer;
 mod global_uses;
@@ -36,11 +37,13 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use access::Access;
+use gpuleak_format::census::Census;
 use gpuleak_format::clock::thread_time;
 use gpuleak_format::wire::Message;
 use gpuleak_format::{Fact, Scan};
 pub use plan::Occasion;
 use plan::{Plan, Unexplained};
+use scan::Purpose;
 
 use crate::backward;
 use crate::channel::Channel;
@@ -59,6 +62,7 @@ const UNKNOWN_TORCH: &str = "holders behind autograd graphs and storages are unk
 pub fn start(kit: Object) -> Option<()> {
     KIT.get_or_init(|| Lasting::new(kit));
     watch_torch(kit)?;
+    scan_trigger::allow_census(true);
     if !access::knows_torch(kit) {
         Channel::current()?.state(Fact::Notice(UNKNOWN_TORCH.into()));
     }
@@ -85,7 +89,26 @@ pub fn begin_phase() -> Option<()> {
 }
 
 fn on_trigger(gil: Gil) -> Option<()> {
+    if scan_trigger::take_census_due() {
+        take_census(gil, None);
+    }
     (scan_trigger::take_scan_due() && !backward::is_running()).then(|| look(gil, Occasion::Routine))?
+}
+
+/// Of the running models, and of an optimizer that has just made a step.
+pub fn take_census<'a>(gil: Gil<'a>, optimizer: Option<Object<'a>>) -> Option<()> {
+    let (kit, channel) = (KIT.get()?.get(gil), Channel::current()?);
+    let mut guard = PLAN.try_lock().ok()?;
+    let plan = guard.as_mut()?;
+    let began = thread_time();
+    let census = plan.has_time_for_census().then(|| census::take(kit, Access::now(kit)?, optimizer))?;
+    if let Some(census) = census {
+        channel.tell(&Message::Census(census));
+    }
+    plan.spend_on_census(thread_time().saturating_sub(began));
+    // Otherwise the next scan lets the hook ask again.
+    scan_trigger::allow_census(plan.has_time_for_census());
+    Some(())
 }
 
 /// Whether a scan would read more if this thread first let go of the GIL for a moment.
@@ -118,6 +141,7 @@ pub fn look(gil: Gil, occasion: Occasion) -> Option<()> {
         }
     }
     scan_trigger::set(|so_far| plan.gap(so_far));
+    scan_trigger::allow_census(plan.has_time_for_census());
     Some(())
 }
 
@@ -131,7 +155,9 @@ fn quick_or_full_scan(
     let timed_scan = |plan: &mut Plan, full| {
         let limit = plan.room(full, occasion)?;
         let began = thread_time();
-        let scan = scan::scan(kit, &mut plan.modules, access, full, limit, None);
+        let purpose = Purpose::Holders { has_failed: occasion == Occasion::FailedAllocation };
+        let scan = scan::scan(kit, &mut plan.modules, access, full, limit, purpose)
+            .map(|found| send_census(channel, found));
         plan.spend(full, occasion, thread_time().saturating_sub(began));
         if scan.is_none() {
             channel.state(Fact::Notice(SCAN_FAILED.into()));
@@ -152,22 +178,27 @@ fn quick_or_full_scan(
     Some(Scan { micros, ..better })
 }
 
+fn send_census(channel: Channel, (scan, census): (Scan, Option<Census>)) -> Scan {
+    if let Some(census) = census.filter(|census| *census != Census::default()) {
+        channel.tell(&Message::Census(census));
+    }
+    scan
+}
+
 pub fn look_everywhere(gil: Gil, limit: Duration) -> Option<()> {
     let kit = KIT.get()?.get(gil);
     let mut plan = PLAN.try_lock().ok()?;
-    let scan = scan::scan(kit, &mut plan.as_mut()?.modules, Access::now(kit)?, true, limit, None)?;
-    Channel::current().map(|channel| channel.tell(&Message::Scan(Scan { is_final: true, ..scan })))
+    let channel = Channel::current()?;
+    let purpose = Purpose::Holders { has_failed: false };
+    let found = scan::scan(kit, &mut plan.as_mut()?.modules, Access::now(kit)?, true, limit, purpose)?;
+    channel.tell(&Message::Scan(Scan { is_final: true, ..send_census(channel, found) }));
+    Some(())
 }
 
 /// One path from each variable that leads to the block, or to the kit's subject if it has one.
 pub fn paths_to(kit: Object, address: u64, limit: Duration) -> Option<Scan> {
     watch_torch(kit)?;
-    scan::scan(
-        kit,
-        &mut Default::default(),
-        Access::now(kit)?,
-        true,
-        limit,
-        Some(why::Subject::of(kit, address)?),
-    )
+    let purpose = Purpose::Only(why::Subject::of(kit, address)?);
+    let (scan, _) = scan::scan(kit, &mut Default::default(), Access::now(kit)?, true, limit, purpose)?;
+    Some(scan)
 }

@@ -15,6 +15,8 @@ const FULL: (f64, f64) = (0.8, 0.01);
 const FINAL_QUICK: (f64, f64) = (0.1, 0.001);
 /// For the full ones then. Only they can finish in a large heap, so routine scans must not use up their time.
 const FINAL_FULL: (f64, f64) = (2.0, 0.004);
+/// For the censuses between scans.
+const CENSUS: (f64, f64) = (0.15, 0.001);
 const FIRST_MINUTE: Duration = Duration::from_secs(60);
 const LONGEST_SCAN: Duration = Duration::from_secs(4);
 /// For a routine quick scan and the full one after it. With the wait before them and the segments after, the job
@@ -109,6 +111,7 @@ pub struct Plan {
     full: Budget,
     final_quick: Budget,
     final_full: Budget,
+    census: Budget,
     last_quick: Duration,
     postponements: u32,
     /// At the last full scan.
@@ -125,10 +128,19 @@ impl Plan {
             full,
             final_quick,
             final_full,
+            census: Budget::new(CENSUS),
             last_quick: Duration::ZERO,
             postponements: 0,
             known: USUAL,
         }
+    }
+
+    pub fn has_time_for_census(&self) -> bool {
+        self.census.room(self.began.elapsed()).is_some()
+    }
+
+    pub fn spend_on_census(&mut self, time: Duration) {
+        self.census.spend(time);
     }
 
     fn budget(&mut self, full: bool, occasion: Occasion) -> &mut Budget {

@@ -6,13 +6,14 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::AcqRel;
 
+use gpuleak_abi::torch::UNDEFINED_TENSOR;
+
 use crate::loader::Library;
 use crate::python::{Getter, Owned};
 
 /// `THPVariable_Wrap`, by reference and by value. Either gets the address of a pointer to a `TensorImpl`.
 const WRAP: [&CStr; 2] =
     [c"_Z16THPVariable_WrapRKN2at10TensorBaseE", c"_Z16THPVariable_WrapN2at10TensorBaseE"];
-const UNDEFINED: &CStr = c"_ZN3c1019UndefinedTensorImpl10_singletonE";
 
 type Wrap = unsafe extern "C" fn(*mut usize) -> usize;
 
@@ -31,7 +32,7 @@ fn from_field<'a>(saved: &Owned<'a>) -> Option<Owned<'a>> {
         let library = Library::loaded(c"libtorch_python.so")?;
         // SAFETY: see `WRAP`.
         let wrap = WRAP.iter().find_map(|name| unsafe { library.function(name) });
-        wrap.zip(library.address(UNDEFINED))
+        wrap.zip(library.address(UNDEFINED_TENSOR))
     }))?;
     let class = saved.get().class();
     if !class.class_name().starts_with("pybind11") || class.name() != "SavedTensor" {

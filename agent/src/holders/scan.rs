@@ -3,9 +3,11 @@
 use std::time::{Duration, Instant};
 
 use gpuleak_format::Scan;
+use gpuleak_format::census::Census;
 use gpuleak_format::clock::thread_time;
 
 use super::access::Access;
+use super::census::Lister;
 use super::explorer::Explorer;
 use super::kinds::{Kind, Kinds};
 use super::modules::Modules;
@@ -25,20 +27,32 @@ const SHARE_FOR_BYTECODE: f64 = 0.2;
 /// The rest of a scan's time is for finding and naming paths.
 const SHARE_FOR_EXPLORING: f64 = 0.7;
 
-/// With `only`, it gives several paths to that block or object, and none to any other.
+#[derive(Clone, Copy)]
+pub enum Purpose<'k> {
+    /// The best path to each block, and a census of the models that it meets.
+    Holders { has_failed: bool },
+    /// Several paths to that block or object, and none to any other.
+    Only(Subject<'k>),
+}
+
 pub fn scan<'k>(
     kit: Object<'k>,
     modules: &mut Modules,
     access: Access,
     full: bool,
     limit: Duration,
-    only: Option<Subject<'k>>,
-) -> Option<Scan> {
+    purpose: Purpose<'k>,
+) -> Option<(Scan, Option<Census>)> {
     let (began, worked) = (Instant::now(), thread_time());
     let heap = Heap::find(kit.entry(c"gc")?)?;
     let _paused = Paused::new(heap)?;
     let _gil_kept = GilKept::new();
     let ask = |name| Function::from(kit.entry(name)?)?.call([]);
+    let only = match purpose {
+        Purpose::Only(subject) => Some(subject),
+        Purpose::Holders { .. } => None,
+    };
+    let mut census = None;
     let mut scan = {
         let arena = Arena::new(kit.gil());
         let mut kinds = Kinds::new(kit)?;
@@ -60,6 +74,13 @@ pub fn scan<'k>(
                 (holders, other_holders::find(&graph, &blocks, &roots, &tensors, worked + limit))
             }
         };
+        if let Purpose::Holders { has_failed } = purpose {
+            let models =
+                graph.nodes.iter().filter(|node| node.kind.is_network() || node.kind == Kind::Optimizer);
+            let time_left = (worked + limit).saturating_sub(thread_time());
+            let lister = Lister::new(&mut kinds, &tensors, &arena, access, time_left);
+            census = lister.list(kit, models.map(|node| node.object), has_failed);
+        }
         Scan {
             full,
             cut_short: graph.cut_short,
@@ -79,5 +100,5 @@ pub fn scan<'k>(
         }
     };
     scan.micros = began.elapsed().as_micros() as u64;
-    Some(scan)
+    Some((scan, census))
 }

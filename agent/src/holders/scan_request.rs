@@ -97,12 +97,18 @@ pub fn request() {
 #[inline]
 pub fn let_helper_go_first() {
     if HELPER_IS_COMING.load(SeqCst) {
-        let deadline = Instant::now() + LONGEST_WAIT_FOR_HELPER;
-        while HELPER_IS_COMING.load(SeqCst) && Instant::now() < deadline {
-            thread::sleep(POLL_INTERVAL);
-        }
-        HELPER_IS_COMING.store(false, SeqCst);
+        wait_for_helper();
     }
+}
+
+#[cold]
+#[inline(never)]
+fn wait_for_helper() {
+    let deadline = Instant::now() + LONGEST_WAIT_FOR_HELPER;
+    while HELPER_IS_COMING.load(SeqCst) && Instant::now() < deadline {
+        thread::sleep(POLL_INTERVAL);
+    }
+    HELPER_IS_COMING.store(false, SeqCst);
 }
 
 extern "C-unwind" fn on_main_thread(_: usize) -> c_int {

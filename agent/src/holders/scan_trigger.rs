@@ -38,6 +38,8 @@ static DEVICES: [Counters; 64] = [const {
 }; 64];
 
 static WANTS_SCAN: AtomicBool = AtomicBool::new(false);
+static WANTS_CENSUS: AtomicBool = AtomicBool::new(false);
+static MAY_ASK_FOR_CENSUS: AtomicBool = AtomicBool::new(false);
 static WANTS_SEGMENTS: AtomicBool = AtomicBool::new(false);
 
 #[inline]
@@ -69,6 +71,22 @@ fn ring(counters: &Counters, scan: bool, reserved: Option<u64>) {
         counters.segments_at.store(reserved + reserved / 16, Relaxed);
     }
     super::scan_request::request();
+}
+
+/// The hook has met a module that has no name yet.
+pub fn ask_for_census() {
+    if MAY_ASK_FOR_CENSUS.load(Relaxed) && !backward::is_running() {
+        WANTS_CENSUS.store(true, Relaxed);
+        super::scan_request::request();
+    }
+}
+
+pub fn allow_census(is_allowed: bool) {
+    MAY_ASK_FOR_CENSUS.store(is_allowed, Relaxed);
+}
+
+pub fn take_census_due() -> bool {
+    WANTS_CENSUS.swap(false, Relaxed)
 }
 
 pub fn take_scan_due() -> bool {
@@ -103,6 +121,7 @@ pub fn set(gap: impl Fn(u64) -> u64) {
 }
 
 pub fn stop_scans() {
+    allow_census(false);
     for device in &DEVICES {
         device.scan_at.store(u64::MAX, Relaxed);
         device.live_at.store(u64::MAX, Relaxed);

@@ -140,6 +140,24 @@ impl<'a> Tensors<'a> {
         number(Getter::of(self.class, c"_version").and_then(|getter| getter.read(tensor))) > Some(1)
     }
 
+    pub fn bytes(&self, tensor: Object<'a>) -> u64 {
+        self.shape(tensor).into_iter().fold(self.element_size(tensor), u64::saturating_mul)
+    }
+
+    pub fn requires_grad(&self, tensor: Object<'a>) -> bool {
+        is_true(Getter::of(self.class, c"requires_grad").and_then(|getter| getter.read(tensor)))
+    }
+
+    /// Of a weight. It asks nothing that a subclass could dispatch.
+    pub fn gradient(&self, weight: Object<'a>, access: Access) -> Option<Owned<'a>> {
+        let may_ask = access.may_read_gradients()
+            && is_settled(weight, Part::Gradient)
+            // Asking a view whether it is a leaf can rebuild its `grad_fn`.
+            && self.base.read(weight).is_some_and(|base| base.get().is_none())
+            && is_true(self.is_leaf.read(weight));
+        may_ask.then(|| self.grad.read(weight))?.filter(|gradient| !gradient.get().is_none())
+    }
+
     pub fn links_of_tensor(&self, tensor: Object<'a>, access: Access, links: &mut Vec<(Link, Owned<'a>)>) {
         let read = |getter: Getter<'a>| getter.read(tensor).filter(|value| !value.get().is_none());
         // Asking a view for its `grad_fn` can rebuild it, and its base leads to the same graph.

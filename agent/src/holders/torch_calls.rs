@@ -6,12 +6,14 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::got::Image;
 use crate::loader::Library;
+use crate::main_thread::PerThread;
 use crate::threads;
 
 // They may unwind: CPython ends a daemon thread with `pthread_exit`.
@@ -49,10 +51,24 @@ static WAITING: AtomicUsize = AtomicUsize::new(0);
 /// Python objects that PyTorch is freeing. It changes only under the GIL.
 static DEALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
+/// It is one variable with no destructor, as every operator looks it up twice.
+struct ThisThread {
+    /// That of `REGISTRATION`, while that lives.
+    status: Cell<*const ThreadStatus>,
+    keeps_gil: Cell<bool>,
+}
+
+struct Registration(Arc<ThreadStatus>);
+
 thread_local! {
-    static STATUS: Arc<ThreadStatus> = register();
-    static IS_REGISTERED: Cell<bool> = const { Cell::new(false) };
-    static KEEPS_GIL: Cell<bool> = const { Cell::new(false) };
+    static THIS_THREAD: ThisThread = const { ThisThread { status: Cell::new(ptr::null()), keeps_gil: Cell::new(false) } };
+    static REGISTRATION: Registration = register();
+}
+
+#[inline(always)]
+fn this_thread() -> &'static ThisThread {
+    static OF_THREAD: PerThread<ThisThread> = PerThread::new(&THIS_THREAD);
+    OF_THREAD.get()
 }
 
 /// A second call does nothing.
@@ -109,24 +125,46 @@ pub struct GilKept(());
 
 impl GilKept {
     pub fn new() -> Self {
-        KEEPS_GIL.set(true);
+        this_thread().keeps_gil.set(true);
         Self(())
     }
 }
 
 impl Drop for GilKept {
     fn drop(&mut self) {
-        KEEPS_GIL.set(false);
+        this_thread().keeps_gil.set(false);
     }
 }
 
-fn register() -> Arc<ThreadStatus> {
+impl ThisThread {
+    /// Only under the GIL. It fails while the thread ends.
+    #[cold]
+    fn look_up_status(&self) {
+        self.status.set(REGISTRATION.try_with(|found| Arc::as_ptr(&found.0)).unwrap_or(ptr::null()));
+    }
+
+    #[inline]
+    fn set_in_call(&self, is_in_call: bool) {
+        // SAFETY: the pointer is null, or its registration is still there.
+        if let Some(status) = unsafe { self.status.get().as_ref() } {
+            status.is_in_call.store(is_in_call, Release);
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        this_thread().status.set(ptr::null());
+    }
+}
+
+fn register() -> Registration {
     let status = Arc::new(ThreadStatus { id: threads::own_id(), is_in_call: AtomicBool::new(false) });
     if let Ok(mut all) = THREADS.try_lock() {
         all.retain(|thread| Arc::strong_count(thread) > 1);
         all.push(status.clone());
     }
-    status
+    Registration(status)
 }
 
 fn real() -> &'static Real {
@@ -135,25 +173,25 @@ fn real() -> &'static Real {
 }
 
 unsafe extern "C-unwind" fn save_thread() -> usize {
-    if KEEPS_GIL.get() {
+    let thread = this_thread();
+    if thread.keeps_gil.get() {
         // SAFETY: the caller has the GIL.
         return unsafe { (real().thread_state)() };
     }
-    // It fails only while the thread ends.
-    let _ = STATUS.try_with(|status| status.is_in_call.store(true, Release));
-    IS_REGISTERED.set(true);
+    if thread.status.get().is_null() {
+        thread.look_up_status();
+    }
+    thread.set_in_call(true);
     // SAFETY: this is the call that PyTorch meant to make.
     unsafe { (real().save_thread)() }
 }
 
 unsafe extern "C-unwind" fn restore_thread(state: usize) {
-    if KEEPS_GIL.get() {
+    let thread = this_thread();
+    if thread.keeps_gil.get() {
         return;
     }
-    // A thread can register only under the GIL.
-    if IS_REGISTERED.get() {
-        let _ = STATUS.try_with(|status| status.is_in_call.store(false, Release));
-    }
+    thread.set_in_call(false);
     super::scan_request::let_helper_go_first();
     // SAFETY: this is the call that PyTorch meant to make.
     unsafe { (real().restore_thread)(state) }

@@ -50,6 +50,7 @@ api! {
     PyList_GetItem(usize, isize) -> usize;
     PyList_New(isize) -> usize;
     PyList_Size(usize) -> isize;
+    PyObject_IsTrue(usize) -> c_int;
     PyLong_AsLongLong(usize) -> i64;
     PyModule_GetDict(usize) -> usize;
     PyObject_GenericGetDict(usize, usize) -> usize;

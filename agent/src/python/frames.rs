@@ -5,8 +5,12 @@
 use gpuleak_abi::cpython::Anchors;
 use gpuleak_abi::cpython::layout::{FRAME_IS_ENTRY, OBJECT_TYPE, OWNED_BY_FRAME_OBJECT, OWNED_BY_GENERATOR};
 
+use super::running_modules::{self, RunningModules};
 use super::{Interpreter, lifetimes};
 use crate::hash::stir;
+
+/// From 3.14 on, the low bits of a frame's reference say what it is.
+pub const TAG: usize = 3;
 
 /// # Safety
 /// A live, aligned `T` is at that offset from `object`.
@@ -50,27 +54,54 @@ impl<'a> Frames<'a> {
 
     /// A quick hash of where each frame stands. Equal fingerprints mean equal stacks, but a stack's
     /// fingerprint changes whenever any code object dies.
-    #[inline]
+    #[inline(always)]
     pub fn fingerprint(&self, seed: u64) -> u64 {
         let layout = &self.python.layout;
         let mut hash = stir(seed, lifetimes::all_deaths());
-        let mut frame = self.next;
-        while frame != 0 {
-            // SAFETY: as in `next`. Only the frame itself is read, never what it points to.
-            let place = unsafe {
-                let here = frame;
-                frame = field(here, layout.frame_caller);
-                match layout.inline {
-                    Some(_) => field(here, layout.frame_instruction),
-                    None => stir(
-                        field(here, layout.frame_code),
-                        field::<u32>(here, layout.frame_instruction).into(),
-                    ),
+        // SAFETY: as in `next`. Only the frame itself is read, never what it points to.
+        unsafe {
+            // Two loops, so that neither asks for the version at each frame.
+            if layout.inline.is_some() {
+                for frame in self.addresses() {
+                    hash = stir(hash, field(frame, layout.frame_instruction));
                 }
-            };
-            hash = stir(hash, place);
+            } else {
+                for frame in self.addresses() {
+                    let index = field::<u32>(frame, layout.frame_instruction);
+                    hash = stir(hash, stir(field(frame, layout.frame_code), index.into()));
+                }
+            }
         }
         hash
+    }
+
+    /// Of every frame, also one that has not started.
+    #[inline(always)]
+    fn addresses(&self) -> impl Iterator<Item = usize> {
+        let caller = self.python.layout.frame_caller;
+        let mut next = self.next;
+        std::iter::from_fn(move || {
+            let frame = Some(next).filter(|&frame| frame != 0)?;
+            // SAFETY: as in `next`.
+            next = unsafe { field(frame, caller) };
+            Some(frame)
+        })
+    }
+
+    /// The walk ends when it has found `most` of them.
+    #[inline]
+    pub fn running_modules(&self, most: u64) -> RunningModules<'a> {
+        let layout = &self.python.layout;
+        let call_code = running_modules::call_code();
+        // SAFETY: as in `next`. A frame has its arguments before it is linked to the others.
+        unsafe {
+            let calls = self
+                .addresses()
+                .filter(|&frame| field::<usize>(frame, layout.frame_code) & !TAG == call_code);
+            let mut modules =
+                calls.map(|frame| field::<usize>(frame, layout.frame_variables) & !TAG).take(most as usize);
+            RunningModules::new(modules.next().unwrap_or(0), modules.next().unwrap_or(0))
+        }
     }
 
     /// Each frame, with an address in the C frame of the interpreter's call that runs it.
@@ -100,8 +131,7 @@ impl<'a> Frames<'a> {
         // SAFETY: the layout is this interpreter's. The code is read only once the frame's owner and the
         // object's type have shown that it is a code object.
         unsafe {
-            // 3.14 tags the reference in its low bits.
-            let code = field::<usize>(frame, layout.frame_code) & !3;
+            let code = field::<usize>(frame, layout.frame_code) & !TAG;
             let Some(inline) = &layout.inline else {
                 let index: i32 = field(frame, layout.frame_instruction);
                 return Some(Frame { python, address: frame, code, offset: index.max(0) as usize * 2 });
@@ -164,6 +194,12 @@ impl Frame<'_> {
 
     pub fn function(&self) -> String {
         self.text(self.python.layout.code_name)
+    }
+
+    /// `co_qualname`, which follows the name from 3.11 on. It is empty before that.
+    pub fn qualified_name(&self) -> String {
+        let layout = &self.python.layout;
+        layout.inline.map(|_| self.text(layout.code_name + size_of::<usize>())).unwrap_or_default()
     }
 
     pub fn line(&self) -> Option<u32> {

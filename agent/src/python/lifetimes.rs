@@ -30,6 +30,10 @@ pub fn all_deaths() -> u64 {
     ALL_DEATHS.load(Relaxed) as u64
 }
 
+pub fn change_all_fingerprints() {
+    ALL_DEATHS.fetch_add(1, Relaxed);
+}
+
 /// # Safety
 /// `code_type` is the address of `PyCode_Type`.
 pub unsafe fn watch(code_type: usize) {

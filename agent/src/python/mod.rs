@@ -8,12 +8,13 @@ mod gc;
 mod heap;
 mod lifetimes;
 mod object;
+mod running_modules;
 mod variables;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 use std::time::{Duration, Instant};
 
 pub use builtin::{Function, Getter};
@@ -23,9 +24,11 @@ use gpuleak_abi::cpython::layout::{Layout, TYPE_BASIC_SIZE};
 use gpuleak_abi::cpython::unsupported;
 pub use heap::Heap;
 pub use object::{Arena, Gil, Lasting, Object, Owned};
+pub use running_modules::{RunningModules, watch_calls_of};
 pub use variables::{Scope, running};
 
 use crate::loader::Library;
+use crate::main_thread;
 
 pub struct Interpreter {
     layout: Layout,
@@ -47,6 +50,8 @@ struct Api {
 
 static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
 static READERS: AtomicUsize = AtomicUsize::new(0);
+/// It is set with no barrier, as the main thread is nearly always the one that stops the reading.
+static MAIN_IS_READING: AtomicBool = AtomicBool::new(false);
 static STOPPED: AtomicBool = AtomicBool::new(false);
 
 /// Prepares to read stacks. A process without Python is no error; a Python that cannot be read is.
@@ -99,23 +104,37 @@ fn find(version: &str) -> Option<Interpreter> {
 }
 
 /// Passes this thread's frames to `read`, if it is a Python thread. `read` must run no Python code.
-#[inline]
+#[inline(always)]
 pub fn with_frames<T>(read: impl FnOnce(Frames) -> T) -> Option<T> {
     let python = INTERPRETER.get()?;
-    READERS.fetch_add(1, SeqCst);
+    let is_main = main_thread::is_current();
+    if is_main {
+        MAIN_IS_READING.store(true, Relaxed);
+        compiler_fence(SeqCst);
+    } else {
+        READERS.fetch_add(1, SeqCst);
+    }
     let running = !STOPPED.load(SeqCst) && (python.api.is_finalizing)() == 0;
     let thread = if running { (python.api.this_thread)() } else { 0 };
-    // SAFETY: it is this thread's state, which the interpreter does not free while `READERS` counts us.
-    let result = (thread != 0).then(|| read(unsafe { Frames::of(python, thread) }));
-    READERS.fetch_sub(1, Release);
+    // SAFETY: it is this thread's state, which the interpreter does not free while we are known to read.
+    let result = if thread == 0 { None } else { Some(read(unsafe { Frames::of(python, thread) })) };
+    if is_main {
+        MAIN_IS_READING.store(false, Release);
+    } else {
+        READERS.fetch_sub(1, Release);
+    }
     result
 }
 
 /// At exit the interpreter frees the frames of daemon threads, even of one that is in a hook.
 pub fn stop_reading() {
     STOPPED.store(true, SeqCst);
+    if !main_thread::is_current() {
+        // By then, what the main thread has stored can be seen from here.
+        std::thread::sleep(Duration::from_millis(1));
+    }
     let deadline = Instant::now() + Duration::from_millis(500);
-    while READERS.load(SeqCst) != 0 && Instant::now() < deadline {
+    while (READERS.load(SeqCst) != 0 || MAIN_IS_READING.load(SeqCst)) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_micros(100));
     }
 }

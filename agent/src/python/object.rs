@@ -129,6 +129,14 @@ impl<'a> Object<'a> {
         self.address == self.gil.0.truth
     }
 
+    /// For a `bool`, an `int` or a `float`: whether it is not zero.
+    pub fn is_nonzero(self) -> bool {
+        let is_number =
+            !self.has_heap_class() && matches!(self.class_name().as_str(), "bool" | "int" | "float");
+        // SAFETY: those types answer in C, and cannot fail.
+        is_number && unsafe { (self.gil.0.PyObject_IsTrue)(self.address) } == 1
+    }
+
     pub fn is_dict(self) -> bool {
         self.class_has(IS_DICT)
     }

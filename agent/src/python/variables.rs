@@ -6,14 +6,13 @@ use gpuleak_abi::cpython::layout::{
     CODE_VARIABLES, FRAME_OBJECT_DATA, OWNED_BY_FRAME_OBJECT, OWNED_BY_GENERATOR,
 };
 
-use super::frames::{Frames, field};
+use super::frames::{Frames, TAG, field};
 use super::object::{Gil, Object};
 use super::{INTERPRETER, Interpreter};
 use crate::loader::Library;
 
-/// From 3.14 on, the low bits of a variable say what it is.
+/// One of the [`TAG`]'s bits.
 const BORROWED: usize = 1;
-const TAG: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {

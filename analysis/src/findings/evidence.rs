@@ -1,7 +1,9 @@
 //! The facts that a finding rests on.
 
-use gpuleak_format::{Device, RunningModule, Unused};
+use gpuleak_format::{Device, Unused};
+use gpuleak_libraries::Phase;
 
+use crate::ModuleName;
 use crate::paths::Tensor;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,7 +99,13 @@ pub enum Evidence {
     },
     FailedIn {
         phase: Phase,
-        module: Option<RunningModule>,
+        is_in_loss: bool,
+        module: Option<ModuleName>,
+    },
+    /// Weights, gradients and optimizer state, with those that were still to come.
+    StateNeeds {
+        bytes: u64,
+        limit_bytes: Option<u64>,
     },
     /// The request is as large as this live tensor.
     RequestLike(Tensor),
@@ -128,15 +136,6 @@ pub enum Uncertainty {
     FreesMayBeLost,
     MayHaveWaitedForStream,
     PinnedCache,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    Backward,
-    Loss,
-    Forward,
-    Optimizer,
-    Load,
 }
 
 /// Why free memory could not serve a request.

@@ -7,7 +7,7 @@ mod fix;
 use std::cmp::Reverse;
 
 pub use dismissal::{Dismissal, Doubt, Reason};
-pub use evidence::{Evidence, Phase, Scatter, Uncertainty};
+pub use evidence::{Evidence, Scatter, Uncertainty};
 pub use fix::{Fix, NativeOwner, ReserveSetting};
 use gpuleak_format::{Device, Memory, StackId};
 use serde::Serialize;

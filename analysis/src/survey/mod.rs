@@ -1,5 +1,6 @@
 //! Two passes over a trace's events, which gather all that findings are drawn from.
 
+mod backward_results;
 mod earlier_frees;
 mod lifetimes;
 mod pass;
@@ -10,9 +11,10 @@ mod work;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use backward_results::BackwardResults;
 use earlier_frees::EarlierFrees;
 use gpuleak_format::{
-    Block, Change, Device, Mark, MarkKind, Memory, Position, Reading, Role, Scan, Snapshot, StackId, Stretch,
+    Block, Change, Device, Mark, MarkKind, Memory, Position, Role, Scan, Snapshot, StackId, Stretch,
 };
 pub(crate) use lifetimes::Lifetime;
 use lifetimes::Lifetimes;
@@ -24,14 +26,14 @@ pub(crate) use work::trains_in;
 
 use crate::loops::{Flow, Loops, TurnStarts, Unit};
 use crate::peaks::Peaks;
+use crate::roles::{Clues, FirstOfShapes};
 use crate::scans::PlacedScan;
-use crate::{FrameId, Process, Stacks, Timelines};
+use crate::{FrameId, Ledger, Process, Stacks};
 
 /// What a trace holds besides its events.
 pub struct Records<'a> {
     pub process: &'a Process,
     pub marks: &'a [Mark],
-    pub readings: &'a [Reading],
     pub gaps: Vec<Range<Position>>,
     pub scans: Vec<(Position, Scan)>,
     pub snapshots: Vec<(Position, Snapshot)>,
@@ -48,7 +50,6 @@ pub struct Survey {
     pub loop_marks: Vec<Mark>,
     pub scans: Vec<PlacedScan>,
     pub snapshots: Vec<PlacedSnapshot>,
-    pub timelines: Timelines,
     pub(crate) loops: Loops,
     pub(crate) turns: Turns,
     /// Where each iteration of a loop that does more than build began.
@@ -59,6 +60,9 @@ pub struct Survey {
     pub(crate) gaps: Vec<Range<Position>>,
     /// The first allocation of each backward pass.
     backwards: Vec<Position>,
+    pub(crate) backward_results: BackwardResults,
+    pub(crate) clues: Clues,
+    pub(crate) first_of_shapes: FirstOfShapes,
     pub(crate) earlier_frees: EarlierFrees,
     /// cuBLAS's, by position of birth.
     workspaces: FxHashSet<Position>,
@@ -67,6 +71,7 @@ pub struct Survey {
     pub(crate) end_us: u64,
     /// What was live at each device's last failed allocation, with the holders of the scan before it.
     pub(crate) at_failure: BTreeMap<Device, PlacedScan>,
+    pub(crate) ledger_at_failure: BTreeMap<Device, Ledger>,
 }
 
 impl Survey {
@@ -97,6 +102,7 @@ impl Survey {
         })?;
         let loops = Loops::find(flow, stacks, records.marks);
         let marks = records.marks;
+        let process = records.process;
         let mut pass = Pass::new(records, loops, position);
         replay(&mut |stretch| match stretch {
             Stretch::Events(events) => events.iter().for_each(|event| pass.see(event)),
@@ -104,6 +110,7 @@ impl Survey {
         })?;
         let mut survey = pass.finish();
         work::classify_loops(&mut survey, marks, stacks);
+        survey.clues = Clues::gather(&survey, process, marks);
         Ok(survey)
     }
 

@@ -3,8 +3,8 @@
 use std::iter::Peekable;
 
 use gpuleak_format::{
-    Block, BlockState, Change, Device, Event, Mark, MarkKind, Memory, NO_STACK, Position, Scan, Snapshot,
-    StackId,
+    Block, BlockState, Change, Details, Device, Event, Mark, MarkKind, Memory, NO_STACK, Position, Scan,
+    Snapshot, StackId,
 };
 use gpuleak_libraries::Activity;
 use rustc_hash::FxHashMap;
@@ -15,7 +15,7 @@ use super::{PlacedSnapshot, Records, Survey, is_other};
 use crate::loops::{Loops, Unit};
 use crate::peaks::Peaks;
 use crate::scans::PlacedScan;
-use crate::{Ledger, Process, Timelines, workspaces};
+use crate::{Ledger, Process, workspaces};
 
 /// What is still to come besides the events.
 struct Upcoming<'a> {
@@ -45,14 +45,10 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(records: Records<'a>, loops: Loops, events: u64) -> Self {
-        let Records { process, marks, readings, gaps, scans, snapshots } = records;
+        let Records { process, marks, gaps, scans, snapshots } = records;
         let segments = snapshots.iter().flat_map(|(_, snapshot)| &snapshot.segments);
         let deferred = segments.flat_map(|segment| segment.pieces(BlockState::Deferred));
         let last_freed = deferred.map(|(address, _)| (address, NO_STACK)).collect();
-        let mut timelines = Timelines::new(process);
-        for reading in readings {
-            timelines.read(reading);
-        }
         let exit = marks.iter().rfind(|mark| mark.kind == MarkKind::Exit);
         Self {
             turns: TurnRecorder::new(process, &loops, marks, &gaps),
@@ -60,7 +56,6 @@ impl<'a> Pass<'a> {
                 loop_marks: Vec::new(),
                 scans: Vec::new(),
                 snapshots: Vec::new(),
-                timelines,
                 loops,
                 turns: Default::default(),
                 working_iterations: Vec::new(),
@@ -68,11 +63,15 @@ impl<'a> Pass<'a> {
                 peaks: Default::default(),
                 gaps,
                 backwards: Vec::new(),
+                backward_results: Default::default(),
+                clues: Default::default(),
+                first_of_shapes: Default::default(),
                 earlier_frees: Default::default(),
                 workspaces: Default::default(),
                 end: exit.map_or(events, |mark| mark.position),
                 end_us: marks.last().map_or(0, |mark| mark.time_us),
                 at_failure: Default::default(),
+                ledger_at_failure: Default::default(),
             },
             process,
             ledger: Ledger::default(),
@@ -105,9 +104,10 @@ impl<'a> Pass<'a> {
             memory,
             born: position,
             born_us: event.time_us,
+            details: Details::default(),
         };
         match event.change {
-            Change::Alloc { address, size, stack } => {
+            Change::Alloc { address, size, stack, details } => {
                 self.turns.allocation(stack, &self.ledger);
                 self.note_backward(stack);
                 if self.reserve_growth > 0 {
@@ -117,7 +117,10 @@ impl<'a> Pass<'a> {
                         std::mem::take(&mut self.reserve_growth),
                     );
                 }
-                self.add_block(event.device, &block(address, size, stack, Memory::Device));
+                let block = Block { details, ..block(address, size, stack, Memory::Device) };
+                self.survey.backward_results.allocate(&block, self.process);
+                self.survey.first_of_shapes.see(&block, self.process);
+                self.add_block(event.device, &block);
             }
             Change::DriverAlloc { address, size, stack, memory } if is_other(self.process, stack, memory) => {
                 self.turns.allocation(stack, &self.ledger);
@@ -154,11 +157,11 @@ impl<'a> Pass<'a> {
     pub fn leap(&mut self, later: Ledger) {
         let from = self.ledger.position();
         self.stop(from);
+        self.survey.backward_results.end_pass();
         while let Some(mark) = self.upcoming.marks.next_if(|mark| mark.position < later.position()) {
             for peaks in &mut self.peaks {
                 peaks.mark(mark.kind);
             }
-            self.survey.timelines.mark(mark, true);
         }
         for (device, block, is_drivers) in self.ledger.beyond(&later) {
             match is_drivers {
@@ -171,7 +174,10 @@ impl<'a> Pass<'a> {
             match is_drivers {
                 true if is_other(self.process, block.stack, block.memory) => self.add_other(device, &block),
                 true => {}
-                false => self.add_block(device, &block),
+                false => {
+                    self.survey.backward_results.note_earlier(&block, self.process);
+                    self.add_block(device, &block);
+                }
             }
         }
         let skipped_us = later.time_us().saturating_sub(self.ledger.time_us());
@@ -215,6 +221,9 @@ impl<'a> Pass<'a> {
     #[inline]
     fn remove_block(&mut self, device: Device, block: Block, position: Position) {
         self.peaks[usize::from(device)].free(position, &block, &self.process.stacks);
+        if !self.has_exited {
+            self.survey.backward_results.free(&block, self.process);
+        }
         if let Some(stack) = self.last_freed.get_mut(&block.address) {
             *stack = block.stack;
         }
@@ -264,10 +273,14 @@ impl<'a> Pass<'a> {
     /// What is live at the exit lives to the end, whatever the interpreter frees afterwards.
     fn end_all_lifetimes(&mut self) {
         for (device, block, is_drivers) in self.ledger.beyond(&Ledger::default()) {
+            if !is_drivers {
+                self.survey.backward_results.free(&block, self.process);
+            }
             if !is_drivers || is_other(self.process, block.stack, block.memory) {
                 self.survey.lifetimes.all.push(Lifetime { device, block, died: self.survey.end, is_drivers });
             }
         }
+        self.survey.backward_results.end_pass();
         self.has_exited = true;
     }
 
@@ -276,7 +289,6 @@ impl<'a> Pass<'a> {
         let totals = self.ledger.totals(device);
         self.turns.note_live(device, totals.live);
         self.peaks[usize::from(device)].note(self.ledger.position(), &totals);
-        self.survey.timelines.see(&self.ledger, device);
     }
 
     /// Takes in the marks, scans and snapshots at this position.
@@ -310,11 +322,14 @@ impl<'a> Pass<'a> {
         for peaks in &mut self.peaks {
             peaks.mark(mark.kind);
         }
-        self.survey.timelines.mark(mark, false);
         self.turns.mark(mark.kind, &self.ledger);
+        if !matches!(mark.kind, MarkKind::Oom | MarkKind::Exit) {
+            self.survey.backward_results.end_pass();
+        }
         if let Some(request) = mark.request {
             let scan = PlacedScan::inherited(self.survey.scans.last(), &self.ledger);
             self.survey.at_failure.insert(request.device, scan);
+            self.survey.ledger_at_failure.insert(request.device, self.ledger.clone());
         }
         if mark.kind == MarkKind::Exit && mark.position == self.survey.end && !self.has_exited {
             self.end_all_lifetimes();
@@ -329,9 +344,6 @@ impl<'a> Pass<'a> {
         let mut survey = self.survey;
         survey.turns = self.turns.turns;
         survey.loop_marks = std::mem::take(&mut survey.turns.loop_marks);
-        for mark in &survey.loop_marks {
-            survey.timelines.mark(mark, false);
-        }
         survey.peaks = (0..=Device::MAX).zip(self.peaks).collect();
         survey.lifetimes.finish();
         survey.workspaces = workspaces::find(&survey);

@@ -1,6 +1,6 @@
 //! The allocator's segments at any moment, although it was asked for them only at some.
 
-use gpuleak_format::{BlockState, Device, Memory, Segment};
+use gpuleak_format::{BlockState, Device, GENERAL_POOL, Memory, Segment};
 
 use super::Survey;
 use crate::{DeviceLedger, Ledger, Process};
@@ -39,7 +39,19 @@ impl Survey {
                 .find(|segment| segment.address == found.address && segment.size() == found.size);
             known.map_or_else(|| bare(device, found.address, found.size), |&segment| segment.clone())
         });
-        let from_driver = filled(from_driver.collect(), device, on_device);
+        let mut from_driver = filled(from_driver.collect(), device, on_device);
+        for segment in &mut from_driver {
+            let first =
+                segment.pieces(BlockState::Live).next().and_then(|(address, _)| on_device.block_at(address));
+            if let Some((block, context)) =
+                first.and_then(|block| Some((block, process.catalog.context(block.details)?)))
+            {
+                segment.stream = context.stream;
+                let private_pool =
+                    process.catalog.pool_of(device, block).filter(|&pool| pool != GENERAL_POOL);
+                segment.pool = private_pool.unwrap_or(segment.pool);
+            }
+        }
         let adds_up = |segments: &Vec<Segment>| {
             segments.iter().map(Segment::size).fold(0, u64::saturating_add) == on_device.totals.reserved
                 && on_device.untracked_bytes() == 0

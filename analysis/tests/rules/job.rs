@@ -148,7 +148,7 @@ impl Job {
     fn alloc_at(&mut self, stack: StackId, size: u64, held: Held) -> Tensor {
         let address = self.next_address;
         self.next_address += size;
-        self.record(self.device, Change::Alloc { address, size, stack });
+        self.record(self.device, Change::Alloc { address, size, stack, details: Default::default() });
         self.live.insert(address, Live { device: self.device, size, held });
         address
     }
@@ -220,7 +220,8 @@ impl Job {
         };
         let reserved_bytes = segment.size();
         let mark = self.mark(MarkKind::Oom);
-        (mark.stack, mark.request) = (stack, Some(FailedRequest { device, bytes }));
+        (mark.stack, mark.request) =
+            (stack, Some(FailedRequest { device, bytes, details: Default::default() }));
         mark.devices[0].reserved_bytes = Some(reserved_bytes);
         let room = Some(Room { limit_bytes: reserved_bytes, free_bytes: 0 });
         self.snapshots
@@ -244,8 +245,7 @@ impl Job {
         self.mark(MarkKind::Exit);
         self.scan(true);
         let Self { process, events, marks, scans, snapshots, .. } = self;
-        let records =
-            Records { process: &process, marks: &marks, readings: &[], gaps: Vec::new(), scans, snapshots };
+        let records = Records { process: &process, marks: &marks, gaps: Vec::new(), scans, snapshots };
         let Ok(survey) = Survey::take(records, |visit| {
             visit(Stretch::Events(&events));
             Ok::<_, Infallible>(())
@@ -282,6 +282,7 @@ fn frame(file: &str, function: &str, line: u32, origin: Origin) -> Frame {
         source: None,
         loop_line: None,
         statement_line: None,
+        class: None,
         native: None,
     }
 }

@@ -106,7 +106,11 @@ impl Followed {
             total_reserved: event.reserved,
             stack,
         };
-        self.out.send(&if kind == BLOCK { Record::Block(report) } else { Record::OutOfMemory(report) });
+        self.out.send(&if kind == BLOCK {
+            Record::Block(report, None)
+        } else {
+            Record::OutOfMemory(report, None)
+        });
     }
 
     fn call(&mut self, call: Call, has_return_probes: bool) -> Option<()> {

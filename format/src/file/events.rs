@@ -3,8 +3,9 @@
 //! Training repeats the same changes step after step, which zstd stores once. Times never repeat, so
 //! they have a column of their own, where they cannot break those runs.
 
+use super::details;
 use super::varint::{put, put_step, take, take_small, take_step};
-use crate::{Change, Event, Memory};
+use crate::{Change, Details, Event, Memory};
 
 const ALLOC: u64 = 0;
 const FREE: u64 = 1;
@@ -13,6 +14,8 @@ const LIVE: u64 = 3;
 const DRIVER_ALLOC: u64 = 4;
 const DRIVER_FREE: u64 = 5;
 const FREED_WITH_CONTEXT: u64 = 6;
+const DETAILED_ALLOC: u64 = 7;
+const RELABEL: u64 = 8;
 /// Plus the number of any kind of memory but the first.
 const OTHER_DRIVER_ALLOC: u64 = 16;
 const KIND_BITS: u32 = 5;
@@ -32,7 +35,11 @@ impl Encoder {
     #[inline]
     pub fn push(&mut self, event: &Event) {
         let (kind, address, size, stack) = match event.change {
-            Change::Alloc { address, size, stack } => (ALLOC, Some(address), Some(size), Some(stack)),
+            Change::Alloc { address, size, stack, details } => {
+                let kind = if details.is_unknown() { ALLOC } else { DETAILED_ALLOC };
+                (kind, Some(address), Some(size), Some(stack))
+            }
+            Change::Relabel { address, context } => (RELABEL, Some(address), Some(context.into()), None),
             Change::Free { address } => (FREE, Some(address), None, None),
             Change::Reserved { bytes } => (RESERVED, None, Some(bytes), None),
             Change::Live { bytes } => (LIVE, None, Some(bytes), None),
@@ -51,6 +58,11 @@ impl Encoder {
         }
         for number in [size, stack.map(u64::from)].into_iter().flatten() {
             put(&mut self.changes, number);
+        }
+        if let Change::Alloc { size, details, .. } = event.change
+            && kind == DETAILED_ALLOC
+        {
+            details::put(&mut self.changes, details, size);
         }
         put(&mut self.times, event.time_us.wrapping_sub(self.time_us));
         self.time_us = event.time_us;
@@ -77,12 +89,15 @@ pub fn decode(mut content: &[u8], count: u64, visit: &mut dyn FnMut(&[Event])) -
     for left in (0..count).rev() {
         let head = take_small(bytes)?;
         let change = match head & ((1 << KIND_BITS) - 1) {
-            kind @ (ALLOC | DRIVER_ALLOC | OTHER_DRIVER_ALLOC..) => {
+            kind @ (ALLOC | DETAILED_ALLOC | DRIVER_ALLOC | OTHER_DRIVER_ALLOC..) => {
                 let address = take_step(bytes, previous)?;
                 let size = take(bytes)?;
                 let stack = take(bytes)?.try_into().ok()?;
                 match kind {
-                    ALLOC => Change::Alloc { address, size, stack },
+                    ALLOC => Change::Alloc { address, size, stack, details: Details::default() },
+                    DETAILED_ALLOC => {
+                        Change::Alloc { address, size, stack, details: details::take(bytes, size)? }
+                    }
                     _ => {
                         let memory = *Memory::ALL.get(kind.saturating_sub(OTHER_DRIVER_ALLOC) as usize)?;
                         Change::DriverAlloc { address, size, stack, memory }
@@ -90,6 +105,10 @@ pub fn decode(mut content: &[u8], count: u64, visit: &mut dyn FnMut(&[Event])) -
                 }
             }
             FREE => Change::Free { address: take_step(bytes, previous)? },
+            RELABEL => Change::Relabel {
+                address: take_step(bytes, previous)?,
+                context: take(bytes)?.try_into().ok()?,
+            },
             RESERVED => Change::Reserved { bytes: take(bytes)? },
             LIVE => Change::Live { bytes: take(bytes)? },
             kind @ (DRIVER_FREE | FREED_WITH_CONTEXT) => Change::DriverFree {

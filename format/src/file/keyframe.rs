@@ -1,7 +1,11 @@
 //! The content of a keyframe chunk.
 
+use super::details;
 use super::varint::{put, put_step, take, take_step};
-use crate::{Block, DeviceKeyframe, Keyframe, Memory, Position, Totals};
+use crate::{Block, Details, DeviceKeyframe, Keyframe, Memory, Position, Totals};
+
+/// In the number that has a block's stack and kind. Format 1 never sets it.
+const HAS_DETAILS: u64 = 1 << 40;
 
 pub fn encode(keyframe: &Keyframe) -> Vec<u8> {
     let mut out = Vec::new();
@@ -27,9 +31,14 @@ fn put_blocks(out: &mut Vec<u8>, blocks: &[Block]) {
     for block in blocks {
         put_step(out, &mut address, block.address);
         put(out, block.size);
-        put(out, u64::from(block.stack) | (block.memory as u64) << 32);
+        let has_details = !block.details.is_unknown();
+        let flag = if has_details { HAS_DETAILS } else { 0 };
+        put(out, u64::from(block.stack) | (block.memory as u64) << 32 | flag);
         put_step(out, &mut born, block.born);
         put_step(out, &mut born_us, block.born_us);
+        if has_details {
+            details::put(out, block.details, block.size);
+        }
     }
 }
 
@@ -68,9 +77,13 @@ fn take_blocks(bytes: &mut &[u8]) -> Option<Vec<Block>> {
                 address,
                 size,
                 stack: origin as u32,
-                memory: *Memory::ALL.get((origin >> 32) as usize)?,
+                memory: *Memory::ALL.get(((origin & !HAS_DETAILS) >> 32) as usize)?,
                 born: take_step(bytes, &mut born)?,
                 born_us: take_step(bytes, &mut born_us)?,
+                details: match origin & HAS_DETAILS {
+                    0 => Details::default(),
+                    _ => details::take(bytes, size)?,
+                },
             })
         })
         .collect()

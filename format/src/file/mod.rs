@@ -1,6 +1,7 @@
 //! The trace file: a header and a row of compressed, checksummed chunks. `docs/format.md` has the layout.
 
 mod chunk;
+mod details;
 mod events;
 mod keyframe;
 mod migration;
@@ -15,7 +16,7 @@ pub use thinning::Cut;
 pub use writer::Writer;
 
 pub const EXTENSION: &str = "gpuleak";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 const HEADER_BYTES: u64 = 12;
 const MAGIC: [u8; 8] = *b"\x89gpuleak";
 

@@ -1,4 +1,4 @@
-//! Reads a chunk of notes. A fact that this version does not know is skipped.
+//! Reads a chunk of notes. A fact, or a kind of note, that this version does not know is skipped.
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -16,14 +16,16 @@ fn parse_all<T: DeserializeOwned>(content: &[u8]) -> Option<Vec<T>> {
     Deserializer::from_slice(content).into_iter().collect::<Result<_, _>>().ok()
 }
 
-/// Frames, stacks and marks are numbered by their order, so none of those can be skipped.
+/// These are numbered by their order, so none of them can be skipped.
+const NUMBERED: [&str; 5] = ["frame", "stack", "mark", "context", "shape"];
+
 fn decode_one_by_one(content: &[u8]) -> Option<Vec<Note>> {
     let mut notes = Vec::new();
     for mut value in parse_all::<Value>(content)? {
         migration::upgrade_obstacle(&mut value);
         match Note::deserialize(&value) {
             Ok(note) => notes.push(note),
-            Err(_) if value.get("fact").is_some() => {}
+            Err(_) if value.is_object() && NUMBERED.iter().all(|kind| value.get(kind).is_none()) => {}
             Err(_) => return None,
         }
     }
@@ -37,7 +39,8 @@ mod tests {
 
     #[test]
     fn an_unknown_fact_is_skipped() {
-        let chunk = br#"{"fact":{"rank":3}} {"fact":"new"} {"fact":{"newer":{"a":1}}} {"stack":[0,0]}"#;
+        let chunk =
+            br#"{"fact":{"rank":3}} {"fact":"new"} {"fact":{"newer":{"a":1}}} {"new":1} {"stack":[0,0]}"#;
         assert_eq!(decode(chunk).unwrap(), [Note::Fact(Fact::Rank(3)), Note::Stack(0, 0)]);
     }
 

@@ -3,12 +3,17 @@ use std::io::Cursor;
 use proptest::prelude::*;
 
 use super::*;
-use crate::{Block, Change, DeviceKeyframe, Event, Fact, Keyframe, Note, Stretch, Totals};
+use crate::{Block, Change, Details, DeviceKeyframe, Event, Fact, Keyframe, Note, Stretch, Totals};
 
 fn any_event() -> impl Strategy<Value = Event> {
     any::<(u8, u64, u8, u64, u64, u32)>().prop_map(|(kind, time_us, device, address, size, stack)| {
-        let change = match kind % 6 {
-            0 => Change::Alloc { address, size, stack },
+        let change = match kind % 8 {
+            0 => Change::Alloc { address, size, stack, details: Details::default() },
+            6 => {
+                let details = Details { requested: time_us, context: stack / 3, shape: stack / 5 };
+                Change::Alloc { address, size, stack, details }
+            }
+            7 => Change::Relabel { address, context: stack },
             1 => Change::Free { address },
             2 => Change::Reserved { bytes: size },
             3 => Change::Live { bytes: size },
@@ -27,6 +32,11 @@ fn keyframe_at(position: u64) -> Keyframe {
         memory: crate::Memory::Device,
         born,
         born_us: born * 3,
+        details: if born == 9 {
+            Details { requested: 4, context: 2, shape: 300 }
+        } else {
+            Details::default()
+        },
     };
     let totals = Totals {
         live: 1,

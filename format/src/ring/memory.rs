@@ -80,3 +80,12 @@ impl Drop for SharedWords {
         unsafe { libc::munmap(self.0.as_ptr().cast(), self.0.len() * 8) };
     }
 }
+
+/// Fetches two cache lines for writing, a few events ahead of `word`.
+#[inline(always)]
+pub fn prefetch_after(word: &AtomicU64) {
+    // SAFETY: they are hints, which touch no memory and cannot fault.
+    unsafe {
+        std::arch::asm!("prefetchw [{0} + 384]", "prefetchw [{0} + 448]", in(reg) word.as_ptr(), options(nostack, preserves_flags, readonly))
+    };
+}

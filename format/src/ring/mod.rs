@@ -53,6 +53,12 @@ impl Ring {
         (&back[..before_wrap], &front[..length as usize - before_wrap])
     }
 
+    /// Up to the end of the memory.
+    #[inline(always)]
+    fn slots_from(&self, offset: u64) -> &[AtomicU64] {
+        &self.words[CONTROL_WORDS + (offset & (self.capacity - 1)) as usize..]
+    }
+
     #[inline]
     fn slot(&self, offset: u64) -> &AtomicU64 {
         &self.words[CONTROL_WORDS + (offset & (self.capacity - 1)) as usize]
@@ -84,24 +90,41 @@ impl Producer {
     }
 
     /// Writes one record, or gives up after a bounded wait for room.
-    #[inline(always)]
     pub fn push(&self, record: &[u64]) -> bool {
-        let length = record.len() as u64 + 1;
-        let Some(start) = self.claim(length) else { return false };
+        self.push_joined([], record)
+    }
+
+    /// The same for a record in two parts. The first has a fixed length, so it is written without a loop.
+    #[inline(always)]
+    pub fn push_joined<const N: usize>(&self, head: [u64; N], rest: &[u64]) -> bool {
+        let length = 1 + N + rest.len();
+        let Some(start) = self.claim(length as u64) else { return false };
+        let from_start = self.ring.slots_from(start);
         // The length goes first, so that the reader can step over a record whose writer was killed.
-        let first = self.ring.slot(start);
-        first.store(length << 1, Relaxed);
+        from_start[0].store((length as u64) << 1, Relaxed);
         fence(Release);
-        let (before_wrap, after_wrap) = self.ring.stretch(start + 1, length - 1);
-        let (early, late) = record.split_at(before_wrap.len());
-        for (slot, &word) in before_wrap.iter().zip(early) {
-            slot.store(word, Relaxed);
+        match from_start.get(1..length) {
+            Some(slots) => {
+                for (slot, word) in slots[..N].iter().zip(head) {
+                    slot.store(word, Relaxed);
+                }
+                for (slot, &word) in slots[N..].iter().zip(rest) {
+                    slot.store(word, Relaxed);
+                }
+            }
+            None => self.write_around_end(start + 1, &{ head }, rest),
         }
-        for (slot, &word) in after_wrap.iter().zip(late) {
-            slot.store(word, Relaxed);
-        }
-        first.store(length << 1 | DONE, Release);
+        from_start[0].store((length as u64) << 1 | DONE, Release);
+        // The reader had the next lines last. Unless they are fetched early, the job's next lock waits for them.
+        memory::prefetch_after(&from_start[0]);
         true
+    }
+
+    #[cold]
+    fn write_around_end(&self, start: u64, head: &[u64], rest: &[u64]) {
+        for (offset, &word) in (start..).zip(head.iter().chain(rest)) {
+            self.ring.slot(offset).store(word, Relaxed);
+        }
     }
 
     /// For a process that is about to write a lot.
@@ -122,8 +145,19 @@ impl Producer {
         self.ring.words[ANSWERED].load(Acquire) != 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn claim(&self, length: u64) -> Option<u64> {
+        let control = &self.ring.words[..CONTROL_WORDS];
+        let tail = control[TAIL].load(Acquire);
+        let head = control[HEAD].load(Relaxed);
+        let is_claimed = head + length <= tail + self.ring.capacity
+            && control[HEAD].compare_exchange_weak(head, head + length, Release, Relaxed).is_ok();
+        if is_claimed { Some(head) } else { self.claim_slowly(length) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn claim_slowly(&self, length: u64) -> Option<u64> {
         let mut deadline = None;
         loop {
             let tail = self.ring.words[TAIL].load(Acquire);

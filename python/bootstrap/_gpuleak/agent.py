@@ -23,6 +23,8 @@ class Agent:
             "torch_imported", ctypes.c_bool, ctypes.py_object
         )
         self.cuda_started: Callable[[bool], None] = function("cuda_started", None, ctypes.c_bool)
+        self.watch_details: Callable[[object], None] = function("watch_details", None, ctypes.py_object)
+        self.take_census: Callable[[object], None] = function("take_census", None, ctypes.py_object)
         self.poll_pools: Callable[[], None] = function("poll_pools")
         self.mark_quiet_step: Callable[[], bool] = function("mark_quiet_step", ctypes.c_bool)
         self.offset: Callable[[], int] = function("offset", ctypes.c_uint64)
@@ -59,7 +61,7 @@ class Agent:
         for name, value in VARIABLES_AT_START.items():
             remember(os.fsencode(name), os.fsencode(value))
 
-    def send(self, message: dict[str, object], with_stack: bool = False) -> None:
+    def send(self, message: dict[str, object] | str, with_stack: bool = False) -> None:
         """`Message` in format/src/wire.rs says what can be sent."""
         self._send(self._encode(message).encode(errors="replace"), with_stack)
 

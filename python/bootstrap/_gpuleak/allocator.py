@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -26,6 +29,18 @@ def counters(torch: ModuleType, device: int) -> tuple[int, int]:
     """Live and reserved bytes, read in one go under the allocator's lock."""
     stats = torch._C._cuda_memoryStats(device)
     return stats["allocated_bytes"]["all"]["current"], stats["reserved_bytes"]["all"]["current"]
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A snapshot has an object for each block, enough to set off a collection of the job's whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def segments(torch: ModuleType) -> list[dict[str, Any]]:

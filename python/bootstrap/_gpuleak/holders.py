@@ -51,6 +51,14 @@ def is_known_release(torch: types.ModuleType) -> bool:
     return numbers is not None and (int(numbers[1]), int(numbers[2])) <= NEWEST_KNOWN_TORCH
 
 
+def module_call(torch: types.ModuleType) -> types.CodeType | None:
+    """The code that every call of a module runs, if its first variable is the module itself."""
+    methods = vars(torch.nn.Module)
+    code = getattr(methods.get("_wrapped_call_impl") or methods.get("_call_impl"), "__code__", None)
+    is_plain = isinstance(code, types.CodeType) and code.co_varnames[:1] == ("self",) and not code.co_cellvars
+    return code if is_plain else None
+
+
 def kit(torch: types.ModuleType) -> dict[str, object]:
     """agent/src/holders reads these by name, and does without those that this PyTorch lacks."""
     core = torch._C
@@ -70,6 +78,7 @@ def kit(torch: types.ModuleType) -> dict[str, object]:
         "Traceback": types.TracebackType,
         "Frame": types.FrameType,
         "Deque": collections.deque,
+        "module_call": module_call(torch),
         "no_torch_function": core.DisableTorchFunction(),
         "no_dispatch": core._disabled_torch_dispatch_impl,
         "address_of_tensor": getattr(core, "_data_address", None),

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import _thread
-import gc
 import os
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, Callable
 
@@ -16,6 +13,7 @@ from .agent import Agent
 from .budget import Budget
 from .interrupts import came_from_signal_handler
 from .pickling import saved_as
+from .private_pools import PrivatePools
 from .steps import StepCounter
 from .wrapping import Finish, never_compile
 
@@ -30,18 +28,6 @@ UNKNOWN_PYTHON = "holders are unknown: gpuleak cannot read the objects of this P
 
 def do_nothing(*_: object) -> None:
     pass
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A snapshot has an object for each block, enough to set off a collection of the job's whole heap."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class SafeHook:
@@ -76,6 +62,7 @@ class Marker:
         self.snapshots: dict[str | None, Budget] = defaultdict(
             lambda: Budget(share=0.005, allowance_s=0.25, at_least=FIRST_SNAPSHOTS)
         )
+        self.pools = PrivatePools(agent, torch)
         self.failures: set[str] = set()
         self.restoring_threads: set[int] = set()
         self.kit: dict[str, object] | None = None
@@ -106,6 +93,10 @@ class Marker:
         self.agent.cuda_started(self.backend == "cudaMallocAsync")
         self.agent.state("allocator", {"backend": self.backend, "settings": allocator.settings()})
         self.describe()
+        if self.backend == "native":
+            self.pools.announce()
+            if holders.is_known_release(self.torch):
+                self.agent.watch_details(holders.module_call(self.torch))
         if self.backend == "native" and not self.observes_failures:
             self.observes_failures = True
             self.torch._C._cuda_attach_out_of_memory_observer(self.safely(self.on_out_of_memory))
@@ -194,7 +185,7 @@ class Marker:
         if kind not in ("oom", "exit") and self.agent.live_blocks() > MOST_SNAPSHOT_BLOCKS:
             return
         if self.backend == "native" and not self.paused and self.snapshots[kind].has_room():
-            with self.snapshots[kind].spending(), collector_paused():
+            with self.snapshots[kind].spending(), allocator.collector_paused():
                 self.send_snapshot(kind, room)
 
     def send_snapshot(self, kind: str | None, room: dict[str, int] | None) -> None:

@@ -26,10 +26,45 @@ def hook(marker: Marker, torch: ModuleType) -> None:
 
     wrap(torch.autograd.profiler, "_prepare_profiler", marker.safely(before_profiler, marker))
 
+    hook_private_pools(marker, torch)
+
     # A forked worker ends with `os._exit`, which runs multiprocessing's finalizers but not `atexit`.
     from multiprocessing import util
 
     util.register_after_fork(marker, mark_exit_of_worker)
+
+
+def hook_private_pools(marker: Marker, torch: ModuleType) -> None:
+    begin = marker.safely(before_pool_begins, marker)
+    end = marker.safely(before_pool_ends, marker)
+    newer_graph = getattr(getattr(torch, "accelerator", None), "Graph", None)
+    for graph in filter(None, (torch.cuda.CUDAGraph, newer_graph)):
+        wrap(graph, "capture_begin", begin)
+        wrap(graph, "capture_end", end)
+    # `use_mem_pool` has imported these by name, and `torch.compile`'s graphs call them in `torch._C`.
+    for owner in (torch.cuda.memory, torch._C):
+        for name in list(vars(owner)):
+            if name.startswith("_cuda_beginAllocate"):
+                wrap(owner, name, begin)
+            elif name.startswith("_cuda_endAllocate"):
+                wrap(owner, name, end)
+            elif name == "_cuda_setCheckpointPoolState":
+                wrap(owner, name, marker.safely(before_pool_is_restored, marker))
+
+
+def before_pool_begins(marker: Marker, _: object) -> Finish:
+    marker.pools.begin()
+    return marker.safely(marker.pools.end_if_failed)
+
+
+def before_pool_is_restored(marker: Marker, _: object) -> Finish:
+    """That allocates again the blocks that a graph's pool had at a checkpoint."""
+    marker.pools.begin()
+    return marker.safely(marker.pools.end)
+
+
+def before_pool_ends(marker: Marker, _: object) -> Finish:
+    return marker.safely(marker.pools.end)
 
 
 def mark_exit_of_worker(marker: Marker) -> None:
@@ -44,6 +79,8 @@ def after_step(marker: Marker, optimizer: object, *_: object) -> None:
     frame: FrameType | None = step.f_back
     while frame and frame.f_code is not step.f_code:
         frame = frame.f_back
+    if marker.kit and marker.steps.needs_census(optimizer):
+        marker.agent.take_census(optimizer)
     if frame is None and marker.steps.begins_iteration(optimizer, marker.agent.backward_calls()):
         steps = marker.steps.count
         # At powers of two, the counters are read in any case.

@@ -11,7 +11,7 @@ pub use wording::{point_name, stage_name};
 use super::findings::FindingReport;
 use super::ignored::{Ignored, Patterns};
 use super::markdown::MarkdownWriter;
-use super::model::{SCHEMA, Site};
+use super::model::{ModuleNameReport, Roles, SCHEMA, Site};
 use super::terminal;
 use super::text::{self, change, inert, size};
 
@@ -49,6 +49,16 @@ struct PointReport<'a> {
     good: SideAtPoint<'a>,
     bad: SideAtPoint<'a>,
     changes: Vec<ChangeReport<'a>>,
+    /// Repeated layers are one, with `*` for their numbers.
+    modules: Vec<ModuleChangeReport>,
+}
+
+#[derive(Serialize)]
+struct ModuleChangeReport {
+    #[serde(flatten)]
+    module: ModuleNameReport,
+    good_bytes: u64,
+    bad_bytes: u64,
 }
 
 #[derive(Serialize)]
@@ -59,6 +69,7 @@ struct SideAtPoint<'a> {
     name: Option<&'a str>,
     live_bytes: u64,
     reserved_bytes: u64,
+    roles: Roles,
 }
 
 #[derive(Serialize)]
@@ -104,6 +115,7 @@ impl<'a> Diff<'a> {
                 },
                 live_bytes: point.live_bytes[side],
                 reserved_bytes: point.reserved_bytes[side],
+                roles: Roles(point.roles[side]),
             });
             let changes = point.changes.iter().take(MOST_CHANGES).map(|found| ChangeReport {
                 site: found.site.map(Into::into),
@@ -111,7 +123,18 @@ impl<'a> Diff<'a> {
                 good_bytes: found.bytes[0],
                 bad_bytes: found.bytes[1],
             });
-            PointReport { name: point_name(point), good, bad, changes: changes.collect() }
+            let modules = point.modules.iter().take(MOST_CHANGES).map(|found| ModuleChangeReport {
+                module: (&found.module).into(),
+                good_bytes: found.roles[0].total(),
+                bad_bytes: found.roles[1].total(),
+            });
+            PointReport {
+                name: point_name(point),
+                good,
+                bad,
+                changes: changes.collect(),
+                modules: modules.collect(),
+            }
         });
         Self {
             schema: SCHEMA,

@@ -1,8 +1,13 @@
 //! The names of the points at which two runs are compared, and the sentences about them.
 
-use gpuleak_analysis::{ComparedPoint, Comparison, Conclusion, Stage};
+use std::cmp::Reverse;
+
+use gpuleak_analysis::{ComparedPoint, Comparison, Conclusion, NOTABLE_BYTES, Role, Stage};
 
 use crate::text::{self, size};
+use crate::wording;
+
+const MOST_ROLES: usize = 3;
 
 /// A mark's is what `--at` takes.
 pub fn stage_name(stage: Stage) -> String {
@@ -27,7 +32,35 @@ pub fn point_name(point: &ComparedPoint) -> String {
 }
 
 pub fn summary(comparison: &Comparison) -> Vec<String> {
-    comparison.conclusions.iter().map(|&conclusion| sentence(conclusion, &comparison.points)).collect()
+    let sentences = comparison.conclusions.iter().map(|&conclusion| sentence(conclusion, &comparison.points));
+    sentences.chain(comparison.most_telling().and_then(what_grew)).collect()
+}
+
+/// The roles and the module that differ most there.
+fn what_grew(point: &ComparedPoint) -> Option<String> {
+    let [good, bad] = point.roles;
+    let mut roles =
+        Vec::from_iter(Role::ALL.into_iter().filter(|&role| good[role].abs_diff(bad[role]) >= NOTABLE_BYTES));
+    roles.sort_by_key(|&role| Reverse(good[role].abs_diff(bad[role])));
+    if roles == [Role::Other] {
+        return None;
+    }
+    let changes = roles
+        .iter()
+        .take(MOST_ROLES)
+        .map(|&role| format!("{} {}", text::change(good[role], bad[role]), wording::role_name(role)));
+    let changes = Some(Vec::from_iter(changes).join(", ")).filter(|changes| !changes.is_empty())?;
+    let module = point.modules.first().map(|found| (&found.module, found.roles.map(|roles| roles.total())));
+    let module = module.filter(|(_, [good, bad])| good.abs_diff(*bad) >= NOTABLE_BYTES).map(
+        |(module, [good, bad])| {
+            format!(
+                " The module that differs most is {}, with {}.",
+                wording::module(module),
+                text::change(good, bad)
+            )
+        },
+    );
+    Some(format!("At {}, the bad run has {changes}.{}", point_name(point), module.unwrap_or_default()))
 }
 
 fn sentence(conclusion: Conclusion, points: &[ComparedPoint]) -> String {

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use gpuleak_analysis::{DeviceLedger, FrameId, Process};
-use gpuleak_format::{Block, BlockState, Change, Device, Memory, NO_STACK, Position, Segment, StackId};
+use gpuleak_format::{
+    Block, BlockState, Change, Device, FailedRequest, Mark, Memory, NO_STACK, Position, Segment, StackId,
+};
 use gpuleak_trace::Trace;
 
 use super::pickle::Pickler;
@@ -23,7 +25,8 @@ type Entry = (&'static str, Block, u64);
 pub fn render(trace: &Trace, from: Position, to: Position) -> Result<Vec<u8>> {
     let process = &trace.process;
     let ledger = trace.ledger_at(to)?;
-    let mut entries = vec![Vec::new(); trace.devices().last().map_or(0, |last| usize::from(*last) + 1)];
+    let mut entries: Vec<Vec<Entry>> =
+        vec![Vec::new(); trace.devices().last().map_or(0, |last| usize::from(*last) + 1)];
     let mut failures = trace
         .marks
         .iter()
@@ -32,17 +35,27 @@ pub fn render(trace: &Trace, from: Position, to: Position) -> Result<Vec<u8>> {
         .peekable();
     let mut add = |device: Device, entry: Entry| {
         if let Some(list) = entries.get_mut(usize::from(device)) {
+            // A new segment is for the block that follows it.
+            if let (Some(("segment_alloc", segment, _)), ("alloc", block, _)) = (list.last_mut(), entry) {
+                segment.details.context = block.details.context;
+            }
             list.push(entry);
         }
     };
-    let block =
-        |address, size, stack| Block { address, size, stack, memory: Memory::Device, born: 0, born_us: 0 };
-    super::history(trace, from, to, |_, event, freed| {
+    let block = |address, size, stack| Block { address, size, stack, ..Block::default() };
+    let failed = |mark: &Mark, request: FailedRequest| Block {
+        details: request.details,
+        born: mark.position,
+        ..block(0, request.bytes, mark.stack)
+    };
+    super::history(trace, from, to, |ledger, event, freed| {
         while let Some((mark, request)) = failures.next_if(|(mark, _)| mark.time_us < event.time_us) {
-            add(request.device, ("oom", block(0, request.bytes, mark.stack), mark.time_us));
+            add(request.device, ("oom", failed(mark, request), mark.time_us));
         }
         let (actions, block): (&[_], _) = match (event.change, freed) {
-            (Change::Alloc { address, size, stack }, _) => (&["alloc"], block(address, size, stack)),
+            (Change::Alloc { address, size, stack, details }, _) => {
+                (&["alloc"], Block { details, born: ledger.position() - 1, ..block(address, size, stack) })
+            }
             (Change::Free { .. }, Some(freed)) => (&["free_requested", "free_completed"], freed),
             (Change::DriverAlloc { address, size, stack, memory: Memory::Device }, _)
                 if process.is_segment(stack) =>
@@ -59,7 +72,7 @@ pub fn render(trace: &Trace, from: Position, to: Position) -> Result<Vec<u8>> {
         }
     })?;
     for (mark, request) in failures {
-        add(request.device, ("oom", block(0, request.bytes, mark.stack), mark.time_us))
+        add(request.device, ("oom", failed(mark, request), mark.time_us))
     }
 
     let survey = trace.case()?.survey;
@@ -76,9 +89,9 @@ pub fn render(trace: &Trace, from: Position, to: Position) -> Result<Vec<u8>> {
         });
         word(out, "device_traces");
         out.list(|out| {
-            entries.iter().for_each(|list| {
-                out.list(|out| list.iter().for_each(|entry| write_entry(out, process, entry)))
-            })
+            for (device, list) in (0..=Device::MAX).zip(&entries) {
+                out.list(|out| list.iter().for_each(|entry| write_entry(out, process, device, entry)))
+            }
         });
     });
     Ok(out.finish())
@@ -124,10 +137,16 @@ fn frames(out: &mut Out, process: &Process, stack: StackId) {
     });
 }
 
+fn requested(ledger: &DeviceLedger, address: u64, size: u64) -> u64 {
+    ledger.block_at(address).and_then(|block| block.details.requested_bytes()).unwrap_or(size)
+}
+
 fn write_segment(out: &mut Out, process: &Process, ledger: &DeviceLedger, segment: &Segment) {
     let [live, deferred] = [BlockState::Live, BlockState::Deferred].map(|state| segment.bytes_in(state));
     out.dict(|out| {
         let active = live.saturating_add(deferred);
+        let requested_live =
+            segment.pieces(BlockState::Live).map(|(address, size)| requested(ledger, address, size));
         numbers(
             out,
             &[("device", segment.device.into()), ("address", segment.address), ("stream", segment.stream)],
@@ -138,7 +157,7 @@ fn write_segment(out: &mut Out, process: &Process, ledger: &DeviceLedger, segmen
                 ("total_size", segment.size()),
                 ("allocated_size", live),
                 ("active_size", active),
-                ("requested_size", active),
+                ("requested_size", requested_live.fold(deferred, u64::saturating_add)),
             ],
         );
         words(out, "segment_type", if segment.small { "small" } else { "large" });
@@ -157,7 +176,14 @@ fn write_segment(out: &mut Out, process: &Process, ledger: &DeviceLedger, segmen
                     BlockState::Free => "inactive",
                 };
                 out.dict(|out| {
-                    numbers(out, &[("address", address), ("size", size), ("requested_size", size)]);
+                    numbers(
+                        out,
+                        &[
+                            ("address", address),
+                            ("size", size),
+                            ("requested_size", requested(ledger, address, size)),
+                        ],
+                    );
                     words(out, "state", name);
                     frames(out, process, ledger.block_at(address).map_or(NO_STACK, |block| block.stack));
                 });
@@ -167,12 +193,21 @@ fn write_segment(out: &mut Out, process: &Process, ledger: &DeviceLedger, segmen
     });
 }
 
-fn write_entry(out: &mut Out, process: &Process, &(action, block, time_us): &Entry) {
+/// As in PyTorch's own, a block's size is the one that was asked for, and a failure's is rounded up.
+fn write_entry(out: &mut Out, process: &Process, device: Device, &(action, block, time_us): &Entry) {
     out.dict(|out| {
         words(out, "action", action);
         let time_us = (process.identity.started_unix_ms as u64).saturating_mul(1000).saturating_add(time_us);
         let place = if action == "oom" { "device_free" } else { "addr" };
-        numbers(out, &[(place, block.address), ("size", block.size), ("stream", 0), ("time_us", time_us)]);
+        let size = block.details.requested_bytes().filter(|_| action != "oom").unwrap_or(block.size);
+        let stream = process.catalog.context(block.details).map_or(0, |context| context.stream);
+        numbers(out, &[(place, block.address), ("size", size), ("stream", stream), ("time_us", time_us)]);
+        if let Some(pool) =
+            process.catalog.pool_of(device, &block).filter(|_| block.details.context != 0 && action != "oom")
+        {
+            word(out, "pool_id");
+            out.tuple(|out| [pool.0, pool.1].into_iter().for_each(|half| out.number(half)));
+        }
         frames(out, process, block.stack);
     });
 }

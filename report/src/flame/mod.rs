@@ -1,12 +1,14 @@
 //! The tree of a flamegraph, which the SVG, the HTML report and the live view all draw.
 
+mod groupings;
 mod rows;
 mod svg;
 
 use std::cmp::Reverse;
 
-use gpuleak_analysis::Stacks;
+use gpuleak_analysis::{Role, Stacks};
 use gpuleak_format::{Origin, StackId};
+pub use groupings::Grouping;
 use rows::Key;
 use rustc_hash::FxHashMap;
 pub use svg::Flamegraph;
@@ -26,6 +28,8 @@ pub type BytesByNode = FxHashMap<NodeId, u64>;
 pub struct Flame {
     pub label: String,
     pub origin: Origin,
+    /// In a graph by module or by holder: the role that has most of its bytes.
+    pub role: Option<Role>,
     pub bytes: u64,
     /// In a comparison: the bytes on the other side.
     pub bytes_before: Option<u64>,
@@ -42,6 +46,8 @@ pub struct Node {
 /// The frames of one process's stacks. A node keeps its number, so many moments can share a tree.
 pub struct FlameTree {
     folds_libraries: bool,
+    /// One line has nearly everything, so folding keeps the library's frame that tells its bytes apart.
+    keeps_library_site: bool,
     /// Each comes after its caller.
     nodes: Vec<Node>,
     by_caller_and_label: FxHashMap<(NodeId, String), NodeId>,
@@ -57,6 +63,7 @@ impl FlameTree {
         let root = Node { caller: ROOT, label: "all".into(), origin: Origin::Remark };
         Self {
             folds_libraries,
+            keeps_library_site: false,
             nodes: vec![root],
             by_caller_and_label: FxHashMap::default(),
             by_stack: FxHashMap::default(),
@@ -91,7 +98,7 @@ impl FlameTree {
         }
         let mut rows = rows::rows(&stacks.outermost_first(stack));
         if self.folds_libraries {
-            rows = rows::folded(rows);
+            rows = rows::folded(rows, self.keeps_library_site);
         }
         let node = rows.into_iter().fold(ROOT, |caller, row| self.callee(caller, row.label, row.origin));
         self.by_stack.insert(stack, node);
@@ -110,7 +117,14 @@ impl FlameTree {
             let bytes = own.get(&id).copied().unwrap_or(0);
             (
                 caller,
-                Flame { label, origin, bytes, bytes_before: before.get(&id).copied(), callees: Vec::new() },
+                Flame {
+                    label,
+                    origin,
+                    role: None,
+                    bytes,
+                    bytes_before: before.get(&id).copied(),
+                    callees: Vec::new(),
+                },
             )
         });
         let mut flames = Vec::from_iter(flames);
@@ -128,6 +142,7 @@ impl FlameTree {
 impl Flame {
     pub fn of(live_set: &LiveSet, folds_libraries: bool, most_stacks: usize) -> Self {
         let mut tree = FlameTree::new(folds_libraries);
+        tree.keeps_library_site = live_set.usage.below_dominant_site(&live_set.process.stacks).is_some();
         let own = tree.own_bytes(live_set, most_stacks);
         tree.into_flame(&own, &BytesByNode::default())
     }

@@ -7,27 +7,6 @@ use crate::text;
 
 const DEEPEST: usize = 80;
 
-/// Library functions that only pass a call on.
-const WRAPPERS: [&str; 17] = [
-    "_call_impl",
-    "_wrapped_call_impl",
-    "__call__",
-    "__torch_function__",
-    "handle_torch_function",
-    "_engine_run_backward",
-    "_call_with_frames_removed",
-    "_use_grad",
-    "_fn",
-    "inner",
-    "decorate_context",
-    "decorate_autocast",
-    "_decorator",
-    "decorator",
-    "_call_and_handle_interrupt",
-    "_call_strategy_hook",
-    "_call_lightning_module_hook",
-];
-
 pub type Key<'a> = Option<(&'a str, &'a str, Option<u32>)>;
 
 pub struct Row<'a> {
@@ -38,8 +17,19 @@ pub struct Row<'a> {
 }
 
 fn is_wrapper(frame: &Frame) -> bool {
-    let name = frame.function.as_str();
-    frame.origin != Origin::User && (WRAPPERS.contains(&name) || name.contains("wrap"))
+    frame.origin != Origin::User && gpuleak_libraries::is_wrapper(&frame.function)
+}
+
+/// "GPT2MLP.forward (modeling_gpt2.py:12)".
+fn label(frame: &Frame, file: &str) -> String {
+    match frame.class {
+        Some(_) => text::fit_for_folding(&format!(
+            "{} ({})",
+            text::qualified(frame),
+            text::file_and_line(file, frame.line)
+        )),
+        None => text::frame_label(frame, file),
+    }
 }
 
 /// Without wrappers, and with one row for a function that calls itself.
@@ -52,13 +42,10 @@ pub fn rows<'a>(frames: &[&'a Frame]) -> Vec<Row<'a>> {
     }
     kept.dedup();
     let row = |frame: &&&'a Frame| {
-        let parts = if frame.origin == Origin::User { 1 } else { 2 };
+        // A class says which package's file it is.
+        let parts = if frame.origin == Origin::User || frame.class.is_some() { 1 } else { 2 };
         let start = frame.file.rmatch_indices('/').nth(parts - 1).map_or(0, |(slash, _)| slash + 1);
-        Row {
-            label: text::frame_label(frame, &frame.file[start..]),
-            origin: frame.origin,
-            key: Some(site_key(frame)),
-        }
+        Row { label: label(frame, &frame.file[start..]), origin: frame.origin, key: Some(site_key(frame)) }
     };
     let mut rows: Vec<_> = kept.iter().map(row).collect();
     if rows.len() > DEEPEST {
@@ -67,10 +54,13 @@ pub fn rows<'a>(frames: &[&'a Frame]) -> Vec<Row<'a>> {
     rows
 }
 
-/// Of each run of library frames, only the one that the user's code called stays.
-pub fn folded(mut rows: Vec<Row>) -> Vec<Row> {
-    if rows.iter().any(|row| row.origin == Origin::User) {
-        rows.dedup_by(|next, kept| next.origin != Origin::User && kept.origin != Origin::User);
-    }
+/// Of each run of library frames, only the one that the user's code called stays, and perhaps the innermost that is
+/// not PyTorch's.
+pub fn folded(mut rows: Vec<Row>, keeps_library_site: bool) -> Vec<Row> {
+    let Some(site) = rows.iter().rposition(|row| row.origin == Origin::User) else { return rows };
+    let inner = rows.iter().rposition(|row| row.origin == Origin::Library);
+    let inner = inner.filter(|&inner| keeps_library_site && inner > site + 1).map(|inner| rows.remove(inner));
+    rows.dedup_by(|next, kept| next.origin != Origin::User && kept.origin != Origin::User);
+    rows.extend(inner);
     rows
 }

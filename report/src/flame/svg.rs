@@ -3,11 +3,13 @@
 use std::cmp::Ordering;
 
 use anyhow::Result;
+use gpuleak_analysis::{Case, Ledger};
 use gpuleak_format::Origin;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor};
 use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 
-use super::Flame;
+use super::{Flame, Grouping};
+use crate::colours;
 use crate::live_set::LiveSet;
 use crate::text;
 
@@ -30,6 +32,14 @@ impl Flamegraph {
     pub fn of(live_set: &LiveSet) -> Self {
         let root = Flame::of(live_set, false, usize::MAX);
         Self { title: live_set.heading(), subtitle: subtitle(live_set, "orange: your code"), root }
+    }
+
+    /// `ledger` is the one that `live_set` was taken from.
+    pub fn grouped(grouping: Grouping, case: &Case, ledger: &Ledger, live_set: &LiveSet) -> Self {
+        let by = if grouping == Grouping::Module { "module" } else { "holder" };
+        let legend = if case.infers_roles() { "coloured by inferred role" } else { "coloured by role" };
+        let root = Flame::grouped(grouping, case, ledger, live_set);
+        Self { title: format!("{}, by {by}", live_set.heading()), subtitle: subtitle(live_set, legend), root }
     }
 
     /// The bad run's live set, coloured by how it differs from the good run's.
@@ -88,6 +98,9 @@ impl Flamegraph {
 }
 
 fn color(frame: &Flame) -> Color {
+    if let Some([r, g, b]) = frame.role.map(colours::of_role) {
+        return Color { r, g, b };
+    }
     match (frame.bytes_before, frame.origin) {
         (Some(before), _) => shade(before, frame.bytes),
         (None, Origin::User) => USER,
@@ -144,6 +157,12 @@ fn fitted(node: &Flame, room: usize, same_size_as_caller: bool) -> String {
     let is_users = node.is_users();
     if sized.len() < room && (is_users || !same_size_as_caller) {
         return sized;
+    }
+    // A method's name with its class says more than the start of a file's name does.
+    let method =
+        label.split_once(" (").map(|(function, _)| function).filter(|function| function.contains('.'));
+    if let Some(method) = method.filter(|_| !is_users && node.role.is_none() && label.len() >= room) {
+        return method.into();
     }
     // Cut short, the label would lose its line, so that moves to the front.
     let parts =

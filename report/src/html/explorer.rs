@@ -5,18 +5,18 @@ use gpuleak_format::Device;
 use gpuleak_trace::Trace;
 use serde_json::Value;
 
-use super::moments;
+use super::{charts, moments};
 use crate::model::Report;
 use crate::privacy::Privacy;
-use crate::timeline;
 
 /// Devices that can be explored, and the bytes of data that they share.
 const MOST_TARGETS: usize = 8;
-const DATA_BYTES: usize = 3_500_000;
+const DATA_BYTES: usize = 3_000_000;
+const ITERATION_CHART_BYTES: usize = 1_000_000;
 
 pub struct Explorer {
-    /// An SVG for each device.
-    pub charts: Vec<String>,
+    /// For each device: the run by event, the run by time, and single iterations, as SVGs.
+    pub charts: Vec<Vec<String>>,
     /// JSON for the page's script, which can stand inside a script element.
     pub data: String,
 }
@@ -26,13 +26,12 @@ pub fn of(report: &Report, traces: &[Trace], privacy: &Privacy) -> Result<Explor
     let mut charts = Vec::new();
     let mut data = Vec::new();
     for &(trace, device) in &targets {
-        data.push(moments::of(
-            trace,
-            device,
-            died_of_memory(report, trace, device),
-            DATA_BYTES / targets.len(),
-        )?);
-        charts.push(timeline::svg(trace.case()?, device).replace(r#" id="title""#, ""));
+        let failed = died_of_memory(report, trace, device);
+        let mut described = moments::of(trace, device, failed, DATA_BYTES / targets.len())?;
+        let drawn = charts::of(trace, device, ITERATION_CHART_BYTES / targets.len())?;
+        described["iterations"] = drawn.iterations;
+        data.push(described);
+        charts.push(drawn.svgs);
     }
     let mut data = Value::Array(data);
     scrub(&mut data, privacy);

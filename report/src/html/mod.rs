@@ -1,5 +1,7 @@
 //! The report as one page that needs no network. Like the Markdown, it names no home folder and no host.
 
+mod accounts;
+mod charts;
 mod explorer;
 mod moments;
 
@@ -10,6 +12,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde_json::{Value, json};
 
+use super::account::Account;
 use super::findings::FindingReport;
 use super::model::{ProcessReport, Report};
 use super::privacy::Privacy;
@@ -23,7 +26,18 @@ pub fn render(report: &Report, traces: &[Trace]) -> Result<String> {
     let explorer = explorer::of(report, traces, &privacy)?;
     let findings =
         report.verdict.findings.iter().take(MOST_FINDINGS).map(|found| finding(found, traces.len() > 1));
+    let account = report.main_device().and_then(|(found, device)| {
+        let has_others = traces.len() > 1 || found.devices.len() > 1;
+        let whose = format!(
+            "{}, {}",
+            text::process_name(found.process),
+            text::device_name(found.process, device.device)
+        );
+        Some(accounts::fields(&Account::of(found.process, device)?, has_others.then_some(whose)))
+    });
     let fields = json!({
+        "account": account,
+        "has_failed": report.fatal_failure().is_some(),
         "style": include_str!("report.css"),
         "script": include_str!("report.js"),
         "verdict": report.verdict.text,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use gpuleak_analysis::{Case, Ledger};
+use gpuleak_analysis::{Case, Ledger, Usage};
 use gpuleak_format::{Device, MarkKind, Origin};
 use gpuleak_trace::{Moment, NamedPosition, Trace};
 use rustc_hash::FxHashMap;
@@ -66,7 +66,10 @@ pub fn of(trace: &Trace, device: Device, failed: bool, most_bytes: usize) -> Res
     let failure = trace.marks_of(MarkKind::Oom).next_back().filter(|_| failed).map(ToString::to_string);
     let first = failure.unwrap_or("peak".into());
 
-    let blocks = trace.last.block_count().max(trace.ledger_at(ends[0].place.position)?.block_count());
+    let at_peak = trace.ledger_at(ends[0].place.position)?;
+    let usage = Usage::of(at_peak.device(device), &trace.process, None);
+    let has_one_site = usage.below_dominant_site(&trace.process.stacks).is_some();
+    let blocks = trace.last.block_count().max(at_peak.block_count());
     let mut most = MOST_MARKS.min(MOST_WORK / blocks.max(1));
     let mut most_detailed = MOST_DETAILED.min(most_bytes / 30_000);
     loop {
@@ -86,6 +89,7 @@ pub fn of(trace: &Trace, device: Device, failed: bool, most_bytes: usize) -> Res
         let mut data = describe(trace, device, &stops, &detailed)?;
         let excess = data.to_string().len() as f64 / most_bytes as f64;
         if excess <= 1.0 || most <= 2 {
+            data["hasOneSite"] = has_one_site.into();
             data["first"] = first.into();
             data["leftOut"] = (marks.len() + ends.len()).saturating_sub(stops.len()).into();
             return Ok(data);
@@ -112,7 +116,13 @@ fn describe(trace: &Trace, device: Device, stops: &[&Stop], detailed: &BTreeSet<
             .map(|(node, size)| (*node, *size));
         let changes: Vec<_> = gone.chain(changed).flat_map(|(node, size)| [node as u64, size]).collect();
         let details = detailed.contains(&ledger.position()).then(|| details(case, ledger, &live_set));
-        moments.push(json!([stop.place.name, stop.time_us.unwrap_or(ledger.time_us()), changes, details]));
+        moments.push(json!([
+            stop.place.name,
+            stop.time_us.unwrap_or(ledger.time_us()),
+            changes,
+            details,
+            ledger.position()
+        ]));
         previous = bytes;
     })?;
     let (labels, nodes) = labels_and_nodes(&tree);
@@ -125,7 +135,7 @@ fn details(case: Case, ledger: &Ledger, live_set: &LiveSet) -> Value {
     let (segments, note) = inventory::segments(case, ledger, live_set.device);
     let drawn = segments.iter().filter(|segment| segment.pieces.len() <= MOST_PIECES).take(MOST_SEGMENTS);
     json!({
-        "sites": Vec::from_iter(sites.map(|site| json!([site.bytes, site.blocks, site.place, site.source, site.holder]))),
+        "sites": Vec::from_iter(sites.map(|site| json!([site.bytes, site.blocks, site.place, site.source, site.holder.or(site.is_part_of_first.then(String::new))]))),
         "segments": Vec::from_iter(drawn.map(|segment| json!([segment.pieces, segment.remark, segment.pinned_by]))),
         "summary": (!segments.is_empty()).then(|| inventory::summary_of(&segments)),
         "count": segments.len(),

@@ -5,7 +5,9 @@ const byId = (id) => document.getElementById(id);
 const targets = JSON.parse(byId("data").textContent);
 const ROW_PIXELS = 20;
 const LISTED_MARKS = 500;
-let target, chart, index, zoom = [];
+// The views of a target start with the whole run, by event and by time.
+const WHOLE_RUN = ["the whole run, by event", "the whole run, by time"];
+let target, views, chart, index, zoom = [];
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -104,15 +106,49 @@ function drawDetails() {
   }));
 }
 
+// Where a moment lies on the chart's axis.
+function placeOf([, timeUs, , , position]) {
+  return chart.querySelector(".plot").dataset.axis === "time" ? timeUs : position;
+}
+
+function drawCursor() {
+  const plot = chart.querySelector(".plot"), { start, end } = plot.dataset;
+  const share = (placeOf(target.moments[index]) - start) / (end - start);
+  const cursor = chart.querySelector(".cursor") ?? chart.appendChild(plot.cloneNode());
+  const x = plot.x.baseVal.value + plot.width.baseVal.value * share;
+  const stroke = share >= 0 && share <= 1 ? "#000" : "none";
+  for (const [key, value] of Object.entries({ class: "cursor", x, width: 1, stroke })) cursor.setAttribute(key, value);
+}
+
+function showView(number) {
+  chart = views[number];
+  byId("view").selectedIndex = number;
+  for (const other of views) other.style.display = other === chart ? "block" : "none";
+}
+
+function placeUnder(event) {
+  const plot = chart.querySelector(".plot"), box = plot.getBoundingClientRect();
+  const start = Number(plot.dataset.start);
+  return start + ((event.clientX - box.left) / box.width) * (plot.dataset.end - start);
+}
+
+// To the iteration under the pointer, or the nearest that the page has.
+function toggleZoom(event) {
+  const isWhole = byId("view").selectedIndex < WHOLE_RUN.length;
+  const byEvent = byId("view").selectedIndex === 0;
+  const position = byEvent ? placeUnder(event) : target.moments[index][4];
+  const distances = target.iterations.map(([, start, end]) => Math.max(start + 1 - position, position - end, 0));
+  const found = distances.indexOf(Math.min(...distances));
+  showView(isWhole && found >= 0 ? WHOLE_RUN.length + found : 0);
+  drawCursor();
+}
+
 function go(to) {
   index = Math.max(0, Math.min(to, target.moments.length - 1));
-  const [name, timeUs] = target.moments[index], plot = chart.querySelector(".plot");
-  byId("mark").value = name;
+  byId("mark").value = target.moments[index][0];
   byId("mark").setCustomValidity("");
   byId("slider").value = index;
-  const cursor = chart.querySelector(".cursor") ?? chart.appendChild(plot.cloneNode());
-  const x = plot.x.baseVal.value + plot.width.baseVal.value * Math.min(1, timeUs / plot.dataset.endUs);
-  for (const [key, value] of Object.entries({ class: "cursor", x, width: 1, stroke: "#000" })) cursor.setAttribute(key, value);
+  drawCursor();
   drawFlame();
   drawDetails();
 }
@@ -126,13 +162,18 @@ function goToName(name) {
 
 function show(number) {
   const charts = [...byId("charts").children];
-  [target, chart, zoom] = [targets[number], charts[number], []];
-  charts.forEach((other) => (other.style.display = other === chart ? "" : "none"));
+  [target, views, zoom] = [targets[number], [...charts[number].children], []];
+  charts.forEach((other, at) => (other.hidden = at !== number));
+  const names = [...WHOLE_RUN, ...target.iterations.map(([name]) => name)];
+  byId("view").replaceChildren(...names.map((name) => element("option", {}, name)));
+  showView(0);
   const stride = Math.ceil(target.moments.length / LISTED_MARKS);
   const listed = target.moments.filter((moment, at) => moment[3] || at % stride === 0);
   byId("marks").replaceChildren(...listed.map(([value]) => element("option", { value })));
   byId("slider").max = target.moments.length - 1;
   byId("left-out").textContent = target.leftOut ? `${target.leftOut.toLocaleString("en")} marks are left out, to keep this file small.` : "";
+  // Folded, a job that runs inside one library call would be a single frame.
+  byId("fold").checked = !target.hasOneSite;
   goToName(target.first);
 }
 
@@ -146,9 +187,13 @@ if (targets.length) {
   byId("mark").onchange = (event) => goToName(event.target.value.trim());
   byId("fold").onchange = byId("search").oninput = drawFlame;
   byId("charts").onclick = (event) => {
-    const plot = chart.querySelector(".plot"), box = plot.getBoundingClientRect();
-    const timeUs = ((event.clientX - box.left) / box.width) * plot.dataset.endUs;
-    go(nearest(([, other]) => Math.abs(other - timeUs)));
+    const place = placeUnder(event), byTime = chart.querySelector(".plot").dataset.axis === "time";
+    go(nearest(([, timeUs, , , position]) => Math.abs((byTime ? timeUs : position) - place)));
+  };
+  byId("charts").ondblclick = toggleZoom;
+  byId("view").onchange = (event) => {
+    showView(event.target.selectedIndex);
+    drawCursor();
   };
   show(0);
 }

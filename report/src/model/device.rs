@@ -4,13 +4,13 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use gpuleak_analysis::{Case, DeviceLedger, Failure, MarkBook};
+use gpuleak_analysis::{Case, DeviceLedger, Failure, MarkBook, SiteUse};
 use gpuleak_format::{Device, Layer, Memory, Sum};
 use gpuleak_trace::{Moment, Trace};
 use serde::Serialize;
 
-use super::Site;
-use crate::findings::{FailureReport, HoldingReport};
+use super::{BreakdownReport, FailureReport, Site, WorkReport};
+use crate::findings::HoldingReport;
 use crate::live_set::{LiveSet, MemoryFilter};
 use crate::mark_table;
 
@@ -23,7 +23,7 @@ pub struct DeviceReport<'a> {
     pub total_bytes: Option<u64>,
     allocations: Option<u64>,
     frees: Option<u64>,
-    pub peak: Option<UsageReport<'a>>,
+    pub peak: Option<PeakReport<'a>>,
     /// At the exit, or at the end of a trace that has none.
     pub last: Option<UsageReport<'a>>,
     /// The driver allocations outside PyTorch's segments, and pinned host memory, at that last moment.
@@ -41,6 +41,18 @@ pub struct DeviceReport<'a> {
     pub out_of_memory: Option<FailureReport<'a>>,
     #[serde(skip)]
     pub(crate) mark_rows: OnceCell<Vec<mark_table::Row>>,
+}
+
+#[derive(Serialize)]
+pub struct PeakReport<'a> {
+    #[serde(flatten)]
+    pub usage: UsageReport<'a>,
+    pub reserved_bytes: u64,
+    /// Of the allocation that reached it.
+    #[serde(flatten)]
+    pub work: Option<WorkReport<'a>>,
+    #[serde(flatten)]
+    pub breakdown: BreakdownReport<'a>,
 }
 
 /// The holder scan that explained most.
@@ -65,6 +77,9 @@ pub struct SiteReport<'a> {
     pub site: Option<Site<'a>>,
     pub bytes: u64,
     pub blocks: u64,
+    /// For a line that has nearly everything: its bytes by the library's frame below it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub below: Vec<SiteReport<'a>>,
 }
 
 impl<'a> DeviceReport<'a> {
@@ -83,9 +98,7 @@ impl<'a> DeviceReport<'a> {
                 LiveSet::in_ledger(&trace.process, ledger, device, end.clone(), None, shown),
             )
         };
-        let peak = seen
-            .then(|| LiveSet::in_trace(trace, device, Moment::Peak, None, MemoryFilter::Live))
-            .transpose()?;
+        let peak = seen.then(|| PeakReport::of(trace, device)).transpose()?;
         let allocations = ledger.device(device).into_iter().flat_map(DeviceLedger::driver_allocations);
         let by_kind = |ledger: &DeviceLedger| {
             Memory::ALL.into_iter().map(|memory| (memory, ledger.bytes_of(memory))).collect()
@@ -97,7 +110,7 @@ impl<'a> DeviceReport<'a> {
             total_bytes: info.map(|info| info.total_bytes),
             allocations: seen.then_some(totals.allocations),
             frees: seen.then_some(totals.frees),
-            peak: peak.map(|live_set| UsageReport::of(trace, live_set)),
+            peak,
             last: seen.then(|| at_end(MemoryFilter::Live)),
             other: sees_driver.then(|| at_end(MemoryFilter::Other)),
             pinned: sees_driver.then(|| at_end(MemoryFilter::Pinned)),
@@ -113,6 +126,21 @@ impl<'a> DeviceReport<'a> {
             survivors: seen.then(|| HoldingReport::list(&case, case.survivors(ledger, device))),
             holders: ScanReport::of(&case, device),
             out_of_memory: failure.map(|failure| FailureReport::of(&case, failure)),
+        })
+    }
+}
+
+impl<'a> PeakReport<'a> {
+    fn of(trace: &'a Trace, device: Device) -> Result<Self> {
+        let case = trace.case()?;
+        let place = Moment::Peak.find(trace, device)?;
+        let ledger = trace.ledger_at(place.position)?;
+        let live_set = LiveSet::in_ledger(&trace.process, &ledger, device, place, None, MemoryFilter::Live);
+        Ok(Self {
+            usage: UsageReport::of(trace, live_set),
+            reserved_bytes: ledger.totals(device).reserved,
+            work: case.latest_work(&ledger, device).map(|work| WorkReport::of(case.process, work)),
+            breakdown: BreakdownReport::of(&case, case.breakdown(&ledger, device), None),
         })
     }
 }
@@ -146,11 +174,16 @@ impl<'a> ScanReport<'a> {
 impl<'a> UsageReport<'a> {
     fn of(trace: &'a Trace, LiveSet { at, usage, .. }: LiveSet) -> Self {
         let stacks = &trace.process.stacks;
-        let sites = usage.sites(stacks).into_iter().take(MOST_SITES).map(|found| SiteReport {
+        let row = |found: SiteUse| SiteReport {
             site: found.site.map(|site| stacks.frame(site).into()),
             bytes: found.bytes,
             blocks: found.blocks,
-        });
-        Self { at, live_bytes: usage.bytes(), sites: sites.collect() }
+            below: Vec::new(),
+        };
+        let mut sites = Vec::from_iter(usage.sites(stacks).into_iter().take(MOST_SITES).map(row));
+        if let Some((largest, (_, below))) = sites.first_mut().zip(usage.below_dominant_site(stacks)) {
+            largest.below = below.into_iter().take(MOST_SITES).map(row).collect();
+        }
+        Self { at, live_bytes: usage.bytes(), sites }
     }
 }

@@ -1,12 +1,16 @@
 //! What a report holds. Its fields are the JSON format: add freely, rename none.
 
+mod breakdown;
 mod device;
+mod failure;
 mod mark;
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-pub use device::{DeviceReport, UsageReport};
+pub use breakdown::{BreakdownReport, GroupReport, LayersRow, ModuleNameReport, Roles, WorkReport};
+pub use device::{DeviceReport, PeakReport, UsageReport};
+pub use failure::{CacheReport, FailureReport};
 use gpuleak_analysis::{Process, Scope};
 use gpuleak_format::{Ending, Frame, Losses, MarkKind};
 use gpuleak_trace::{Trace, TraceSet};
@@ -118,6 +122,25 @@ impl<'a> Report<'a> {
     /// Its place among the findings, or one past them all.
     pub fn worst_finding_in(&self, process: &Process) -> usize {
         self.verdict.findings.iter().take_while(|finding| !std::ptr::eq(finding.process, process)).count()
+    }
+
+    /// The device on which the job ran out of memory. Of several, that with the worst finding.
+    pub fn fatal_failure(&self) -> Option<(&ProcessReport<'a>, &DeviceReport<'a>)> {
+        let failed = self
+            .devices()
+            .filter(|(_, device)| device.out_of_memory.as_ref().is_some_and(|failure| failure.fatal));
+        failed.min_by_key(|(process, _)| self.worst_finding_in(process.process))
+    }
+
+    /// That device, or else the one with the highest peak.
+    pub fn main_device(&self) -> Option<(&ProcessReport<'a>, &DeviceReport<'a>)> {
+        let peak = |device: &DeviceReport| device.peak.as_ref().map(|peak| peak.usage.live_bytes);
+        self.fatal_failure()
+            .or_else(|| self.devices().min_by_key(|(_, device)| std::cmp::Reverse(peak(device))))
+    }
+
+    fn devices(&self) -> impl Iterator<Item = (&ProcessReport<'a>, &DeviceReport<'a>)> {
+        self.processes.iter().flat_map(|process| process.devices.iter().map(move |device| (process, device)))
     }
 
     /// Bounds the kinds of mark that a long job makes without end.

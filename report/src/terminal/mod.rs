@@ -1,10 +1,12 @@
 //! The report as text.
 
+mod account;
 pub mod findings;
 
-use super::findings::{FailureReport, HoldingReport};
+use super::account::Account;
+use super::findings::HoldingReport;
 use super::mark_table;
-use super::model::{DeviceReport, ProcessReport, Report, UsageReport};
+use super::model::{CacheReport, DeviceReport, FailureReport, ProcessReport, Report, UsageReport};
 use super::summary::{by_interest, status, sum};
 use super::text::{self, inert, size, size_or_unknown};
 
@@ -14,6 +16,15 @@ const SITES: usize = 5;
 pub fn render(report: &Report) -> String {
     let mut lines = vec![format!("Verdict: {}", report.verdict.text)];
     lines.extend(report.notices.iter().map(|notice| format!("note: {}", inert(notice))));
+    let fatal = report.fatal_failure();
+    if let Some((process, found)) =
+        fatal.and_then(|(process, device)| Some((process, Account::of(process.process, device)?)))
+    {
+        let whose =
+            (report.processes.len() > 1).then(|| format!("\nIn {}:", text::process_name(process.process)));
+        lines.push(format!("{}\n{}", whose.unwrap_or_default(), found.headline));
+        account::describe(&found, &mut lines);
+    }
     findings::list(&report.verdict.findings, report.processes.len() > 1, &mut lines);
     lines.extend((!report.verdict.ignored.is_empty()).then(String::new));
     lines.extend(report.ignored_lines());
@@ -24,12 +35,12 @@ pub fn render(report: &Report) -> String {
     lines.push(String::new());
     let (detailed, others) = by_interest(report);
     for process in detailed {
-        describe(process, &mut lines);
+        describe(process, fatal.map(|(_, device)| device), &mut lines);
         lines.push(String::new());
     }
     for process in others.iter().take(LISTED_PROCESSES) {
         let peak = |device: &DeviceReport| {
-            let bytes = size_or_unknown(device.peak.as_ref().map(|peak| peak.live_bytes));
+            let bytes = size_or_unknown(device.peak.as_ref().map(|peak| peak.usage.live_bytes));
             format!("; peak {bytes} on {}", text::device_name(process.process, device.device))
         };
         lines.push(status(process) + &process.devices.iter().map(peak).collect::<String>());
@@ -40,7 +51,8 @@ pub fn render(report: &Report) -> String {
     format!("{}\n", lines.join("\n").trim_end())
 }
 
-fn describe(report: &ProcessReport, lines: &mut Vec<String>) {
+/// The account of `shown` stands at the top already.
+fn describe<'a>(report: &ProcessReport<'a>, shown: Option<&DeviceReport<'a>>, lines: &mut Vec<String>) {
     lines.push(format!(
         "Report for {}",
         text::shortened(&text::command(&report.process.identity.command), 100)
@@ -53,11 +65,24 @@ fn describe(report: &ProcessReport, lines: &mut Vec<String>) {
         });
         lines.push(format!("\n{}{card}", text::device_name(report.process, device.device)));
         lines.extend(sum(report.process, device).iter().map(|line| format!("  {}", inert(line))));
+        if let Some(found) = Account::of(report.process, device) {
+            lines.push(String::new());
+            if !shown.is_some_and(|shown| std::ptr::eq(shown, device)) {
+                lines.push(format!("  {}", found.headline));
+                account::describe(&found, lines);
+            }
+            account::modules(&found, lines);
+            if let Some(peak) = Account::of_other_peak(device) {
+                lines.push(format!("\n  {}", peak.headline));
+                account::describe(&peak, lines);
+            }
+            lines.extend(lines.last().is_some_and(|last| !last.is_empty()).then(String::new));
+        }
         marks(mark_table::rows(report, device), lines);
         if let Some(found) = &device.out_of_memory {
             failure(found, lines);
         }
-        for usage in device.peak.iter().chain(&device.last) {
+        for usage in device.peak.iter().map(|peak| &peak.usage).chain(&device.last) {
             sites("Live", usage, lines);
         }
         for (title, usage) in
@@ -73,6 +98,10 @@ fn describe(report: &ProcessReport, lines: &mut Vec<String>) {
         }
         if let garbage @ 1.. = device.garbage_bytes() {
             lines.push(format!("\n  gc.collect() would free {} of what was live at the end", size(garbage)));
+        }
+        let failure = device.out_of_memory.as_ref().filter(|failure| failure.gaps_matter);
+        if let Some(cache) = failure.and_then(|failure| failure.cache.as_ref()) {
+            gaps(cache, lines);
         }
     }
 }
@@ -93,10 +122,12 @@ fn failure(failure: &FailureReport, lines: &mut Vec<String>) {
     lines.push(format!("\n  Out of memory at {}: no room for {request} at {site}{survived}", failure.at));
     lines.push(format!("  {} was live", size_or_unknown(failure.live_bytes)));
     holders(&failure.live, lines);
-    let Some(cache) = &failure.cache else { return };
+}
+
+fn gaps(cache: &CacheReport, lines: &mut Vec<String>) {
     let free = size(cache.free_bytes);
     let largest = size(cache.largest_free_bytes);
-    lines.push(format!("  {free} was cached; the largest free piece was {largest}"));
+    lines.push(format!("\n  At the failure {free} was cached; the largest free piece was {largest}"));
     for segment in cache.pinned_segments.iter().take(SITES) {
         let pin = segment.pinned_by.first().map(|pin| {
             let site = text::site(pin.site.map(|site| site.frame));
@@ -149,5 +180,13 @@ fn sites(title: &str, usage: &UsageReport, lines: &mut Vec<String>) {
             source.unwrap_or_default()
         );
         lines.push(line.trim_end().into());
+        for inner in found.below.iter().take(SITES) {
+            lines.push(format!(
+                "  {:>11}    {:>10}  {}",
+                "",
+                size(inner.bytes),
+                text::site(inner.site.map(|site| site.frame))
+            ));
+        }
     }
 }

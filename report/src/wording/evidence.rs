@@ -1,7 +1,7 @@
 //! One sentence for each piece of evidence.
 
-use gpuleak_analysis::{Evidence, Finding, Phase, Scatter, Uncertainty};
-use gpuleak_format::{Memory, RunningModule, Unused};
+use gpuleak_analysis::{Evidence, Finding, ModuleName, Phase, Scatter, Uncertainty};
+use gpuleak_format::{Memory, Unused};
 
 use super::tensor;
 use crate::ranks::listed;
@@ -140,7 +140,11 @@ pub fn evidence(evidence: &Evidence, finding: &Finding) -> String {
             size(*free_bytes),
             scatter(*why)
         ),
-        Evidence::FailedIn { phase, module } => failed_in(*phase, module.as_ref()),
+        Evidence::FailedIn { phase, is_in_loss, module } => failed_in(*phase, *is_in_loss, module.as_ref()),
+        Evidence::StateNeeds { bytes, limit_bytes } => {
+            let limit = limit_bytes.map(|limit| format!(", and PyTorch could have {} of the card", size_with_mib(limit)));
+            format!("Weights, gradients and optimizer state need {} whatever the batch{}.", size_with_mib(*bytes), limit.unwrap_or_default())
+        }
         Evidence::RequestLike(like) => {
             format!("The request is as large as a live tensor of {}.", tensor(like))
         }
@@ -185,17 +189,15 @@ fn scatter(scatter: Scatter) -> String {
     }
 }
 
-fn failed_in(phase: Phase, module: Option<&RunningModule>) -> String {
-    let phase = match phase {
-        Phase::Backward => "backward",
-        Phase::Loss => "the loss",
-        Phase::Forward => "a forward",
-        Phase::Optimizer => "the optimizer",
-        Phase::Load => "the loading of a checkpoint",
-    };
-    match module {
-        None => format!("It failed in {phase}."),
-        Some(module) if module.name.is_empty() => format!("It failed in {phase}, in {}.", module.class),
-        Some(module) => format!("It failed in {phase}, in {} ({}).", module.name, module.class),
+fn failed_in(phase: Phase, is_in_loss: bool, module: Option<&ModuleName>) -> String {
+    let module = module.map(|module| format!(", in {}", super::module(module)));
+    format!("It failed in {}{}.", super::phase(phase, is_in_loss), module.unwrap_or_default())
+}
+
+/// "1.27 GiB (1,297 MiB)", as `nvidia-smi` counts in MiB.
+fn size_with_mib(bytes: u64) -> String {
+    match size(bytes) {
+        text if text.ends_with("GiB") => format!("{text} ({} MiB)", grouped(bytes >> 20)),
+        text => text,
     }
 }

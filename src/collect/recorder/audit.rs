@@ -55,7 +55,10 @@ impl Recorder {
         }
         self.align(device, live - missing.values().sum::<u64>(), reserved);
         for (address, size) in missing {
-            self.record(device, Change::Alloc { address, size, stack: NO_STACK });
+            self.record(
+                device,
+                Change::Alloc { address, size, stack: NO_STACK, details: Default::default() },
+            );
         }
     }
 }

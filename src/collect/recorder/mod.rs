@@ -1,24 +1,28 @@
 //! Turns one process's ring records into events and notes.
 
 mod audit;
+mod members;
 mod readings;
 
 use std::path::Path;
 
 use gpuleak_format::clock::now_ns;
 use gpuleak_format::ring::Consumer;
-use gpuleak_format::wire::{Action, Counters, DriverCall, Key, Message, Record, Report, Reserves};
+use gpuleak_format::wire::{Action, Counters, DriverCall, Key, Message, Record, Report, Request, Reserves};
 use gpuleak_format::{
-    Allocator, Change, Device, Ending, Fact, FailedRequest, Identity, Layer, MarkKind, Memory, NO_STACK,
-    Obstacle, Remark,
+    Allocator, Change, Details, Device, Ending, Fact, FailedRequest, Identity, Layer, MarkKind, Memory,
+    NO_STACK, Obstacle, Remark,
 };
 use gpuleak_report::notices;
 use rustc_hash::FxHashMap;
 
+use super::details::DetailNames;
 use super::driver::DriverBook;
 use super::frames::StackNames;
 use super::journal::Journal;
 use super::live_output::{LiveOutput, ShownSoFar};
+use super::modules::ModuleNames;
+use super::pool_scopes::PoolScopes;
 use super::{Outcome, processes};
 use crate::run_folder::RunFolder;
 use crate::symbols::{Library, Symbol};
@@ -36,6 +40,9 @@ pub struct Recorder {
     pub polls: u64,
     journal: Journal,
     stacks: StackNames,
+    details: DetailNames,
+    modules: ModuleNames,
+    pool_scopes: PoolScopes,
     so_far: ShownSoFar,
     first_ns: Option<u64>,
     time_us: u64,
@@ -65,6 +72,9 @@ impl Recorder {
             polls: 0,
             journal,
             stacks: StackNames::new(payload, own),
+            details: DetailNames::default(),
+            modules: ModuleNames::default(),
+            pool_scopes: PoolScopes::default(),
             so_far: ShownSoFar::default(),
             first_ns: None,
             time_us: 0,
@@ -82,14 +92,21 @@ impl Recorder {
     #[inline]
     pub fn take(&mut self, offset: u64, record: Option<Record>, output: &mut LiveOutput) {
         match record {
-            Some(Record::Block(report)) => self.block(offset, &report),
-            Some(Record::OutOfMemory(report)) => self.out_of_memory(offset, &report, output),
+            Some(Record::Block(report, request)) => self.block(offset, &report, request),
+            Some(Record::OutOfMemory(report, request)) => {
+                self.out_of_memory(offset, &report, request, output)
+            }
+            Some(Record::Gradient { address, weight }) => _ = self.gradient(address, weight),
+            Some(Record::Module { key, address, is_listed, class }) => {
+                self.modules.define(key, address, &class, is_listed, &mut self.journal)
+            }
+            Some(Record::Node { key, class }) => self.details.define_node(key, &class),
             Some(Record::Driver(call)) => self.driver_call(offset, &call, output),
             Some(Record::DriverFrame { key, name }) => {
                 self.stacks.define_driver_frame(key, &name, &mut self.journal)
             }
-            Some(Record::Frame { key, line, path, function }) => {
-                self.stacks.define_frame(key, &path, line, &function, &mut self.journal);
+            Some(Record::Frame { key, line, path, function, qualified }) => {
+                self.stacks.define_frame(key, &path, line, &function, &qualified, &mut self.journal);
             }
             Some(Record::Stack { key, caller, frames }) => {
                 self.stacks.define_stack(key, caller, frames, &mut self.journal)
@@ -112,7 +129,7 @@ impl Recorder {
     }
 
     pub fn define_unknown_frame(&mut self, key: Key) {
-        self.stacks.define_frame(key, "", None, Remark::OutsideLibraries.code(), &mut self.journal);
+        self.stacks.define_frame(key, "", None, Remark::OutsideLibraries.code(), "", &mut self.journal);
     }
 
     /// Someone who watches has asked for a mark.
@@ -138,24 +155,36 @@ impl Recorder {
     }
 
     #[inline]
-    fn block(&mut self, offset: u64, report: &Report) {
+    fn details_of(&mut self, request: Option<Request>) -> Details {
+        let Some(request) = request else { return Details::default() };
+        self.details.of(&request, self.modules.id(request.module), &mut self.journal)
+    }
+
+    #[inline]
+    fn block(&mut self, offset: u64, report: &Report, request: Option<Request>) {
         let Report { device, address, size, total_live, total_reserved, .. } = *report;
         self.check(offset, report, total_live.saturating_add_signed(size.saturating_neg()));
         if size > 0 {
-            self.record(
-                device,
-                Change::Alloc { address, size: size as u64, stack: self.stacks.id(report.stack) },
-            );
+            let details = self.details_of(request);
+            let stack = self.stacks.id(report.stack);
+            self.record(device, Change::Alloc { address, size: size as u64, stack, details });
         } else if size < 0 {
             let known = self.journal.record(self.time_us, device, Change::Free { address }).is_some();
             self.mismatches += u64::from(!self.align(device, total_live, total_reserved) && known);
         }
     }
 
-    fn out_of_memory(&mut self, offset: u64, report: &Report, output: &mut LiveOutput) {
+    fn out_of_memory(
+        &mut self,
+        offset: u64,
+        report: &Report,
+        request: Option<Request>,
+        output: &mut LiveOutput,
+    ) {
         self.check(offset, report, report.total_live);
+        let details = self.details_of(request);
         self.refusal(
-            FailedRequest { device: report.device, bytes: report.size.unsigned_abs() },
+            FailedRequest { device: report.device, bytes: report.size.unsigned_abs(), details },
             report.stack,
             output,
         );
@@ -183,7 +212,11 @@ impl Recorder {
         if matches!(call.action, Action::Refused(_))
             && !(process.is_segment(stack) && process.sees(Layer::Live) && !process.pools_make_blocks())
         {
-            return self.refusal(FailedRequest { device: call.device, bytes: call.size }, call.stack, output);
+            return self.refusal(
+                FailedRequest { device: call.device, bytes: call.size, details: Details::default() },
+                call.stack,
+                output,
+            );
         }
         for (device, change) in self.driver.apply(call, offset, stack, process.pools_make_blocks()) {
             self.record(device, change);
@@ -265,6 +298,17 @@ impl Recorder {
             Message::DriverPath(path) => self.driver_path = Some(path),
             Message::Cell { path, name, source } => _ = self.stacks.places.cells.insert(path, (name, source)),
             Message::Scan(scan) => self.journal.scan(&scan),
+            Message::Census(census) => self.census(&census),
+            Message::PoolBegins => {
+                if let Some(span) = self.pool_scopes.begin(self.journal.ledger.position()) {
+                    self.journal.state(Fact::PoolSpan(span));
+                }
+            }
+            Message::PoolEnds { segments } => {
+                for span in self.pool_scopes.end(self.journal.ledger.position(), segments) {
+                    self.journal.state(Fact::PoolSpan(span));
+                }
+            }
         }
     }
 

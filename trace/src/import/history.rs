@@ -31,8 +31,10 @@ fn start(contents: &mut Contents) -> Ledger {
         let rounded = entry.size.next_multiple_of(GRAIN);
         let reserved = reserved.entry(entry.device).or_default();
         match entry.action {
-            Action::Alloc => entry.size = live.remove(&key).map_or(rounded, |(size, _)| size),
-            Action::Free => entry.size = live.entry(key).insert_entry((rounded, NO_STACK)).get().0,
+            Action::Alloc => entry.size = live.remove(&key).map_or(rounded, |(size, ..)| size),
+            Action::Free => {
+                entry.size = live.entry(key).insert_entry((rounded, NO_STACK, entry.details)).get().0
+            }
             Action::Reserve => *reserved = reserved.saturating_sub(entry.size),
             Action::Release => *reserved = reserved.saturating_add(entry.size),
             Action::FreeCompleted | Action::Fail | Action::Step => {}
@@ -43,12 +45,12 @@ fn start(contents: &mut Contents) -> Ledger {
     for (device, bytes) in reserved {
         apply(device, Change::Reserved { bytes });
     }
-    for (key @ (device, address), (size, stack)) in BTreeMap::from_iter(live) {
+    for (key @ (device, address), (size, stack, details)) in BTreeMap::from_iter(live) {
         let total = unknown.entry(device).or_default();
         *total = total.saturating_add(size);
         // One that the history frees has no stack, and stays unlisted, as after an attach.
-        if stack != NO_STACK || contents.live.get(&key) == Some(&(size, stack)) {
-            apply(device, Change::Alloc { address, size, stack });
+        if stack != NO_STACK || contents.live.get(&key) == Some(&(size, stack, details)) {
+            apply(device, Change::Alloc { address, size, stack, details });
         }
     }
     for (device, bytes) in unknown {
@@ -89,7 +91,9 @@ pub fn write(mut contents: Contents, out: impl Write) -> Result<()> {
         let address = entry.address;
         let is_listed = ledger.device(device).is_some_and(|ledger| ledger.block_at(address).is_some());
         let changes = match entry.action {
-            Action::Alloc => vec![Change::Alloc { address, size: entry.size, stack: entry.stack }],
+            Action::Alloc => {
+                vec![Change::Alloc { address, size: entry.size, stack: entry.stack, details: entry.details }]
+            }
             Action::Free if is_listed => vec![Change::Free { address }],
             Action::Free => {
                 vec![Change::Free { address }, Change::Live { bytes: totals.live.saturating_sub(entry.size) }]
@@ -98,8 +102,11 @@ pub fn write(mut contents: Contents, out: impl Write) -> Result<()> {
             Action::Release => vec![Change::Reserved { bytes: totals.reserved.saturating_sub(entry.size) }],
             Action::FreeCompleted => continue,
             Action::Fail | Action::Step => {
-                let request =
-                    (entry.action == Action::Fail).then_some(FailedRequest { device, bytes: entry.size });
+                let request = (entry.action == Action::Fail).then_some(FailedRequest {
+                    device,
+                    bytes: entry.size,
+                    details: entry.details,
+                });
                 let kind = if request.is_some() { MarkKind::Oom } else { MarkKind::Step };
                 let (index, devices) =
                     book.next(kind, &contents.process, &ledger, request.map(|_| device).into_iter());

@@ -5,8 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use anyhow::{Result, ensure};
 use gpuleak_analysis::{FrameId, Process};
 use gpuleak_format::{
-    Allocator, BlockState, Device, Fact, Frame, Identity, Layer, NO_STACK, Note, Obstacle, Origin, Remark,
-    Segment, Snapshot, StackId,
+    Allocator, BlockState, Context, ContextId, Details, Device, Fact, Frame, Identity, Layer, NO_STACK, Note,
+    Obstacle, Origin, Remark, Segment, Snapshot, StackId,
 };
 use gpuleak_libraries::ownership::{Job, Ownership};
 use rustc_hash::FxHashMap;
@@ -46,6 +46,7 @@ pub struct Entry {
     pub address: u64,
     pub size: u64,
     pub stack: StackId,
+    pub details: Details,
     pub time_us: Option<u64>,
 }
 
@@ -64,14 +65,16 @@ pub struct Contents {
     pub process: Process,
     pub notes: Vec<Note>,
     pub segments: Snapshot,
-    /// The size and stack of each block that is live in the segments.
-    pub live: FxHashMap<(Device, u64), (u64, StackId)>,
+    /// The size, stack and details of each block that is live in the segments.
+    pub live: FxHashMap<(Device, u64), (u64, StackId, Details)>,
     pub history: Vec<Entry>,
     pub has_segment_with_frames: bool,
     ownership: Option<Ownership>,
     frames: FxHashMap<(String, Option<u32>, String), FrameId>,
     stacks: FxHashMap<(StackId, FrameId), StackId>,
     by_list: FxHashMap<u32, StackId>,
+    /// By stream.
+    contexts: FxHashMap<u64, ContextId>,
     /// A real snapshot writes each block and event out, so it has more values than those.
     room: usize,
     /// Taken since the budget was last told.
@@ -154,6 +157,7 @@ impl Contents {
                     address: 0,
                     size: 0,
                     stack: NO_STACK,
+                    details: Details::default(),
                     time_us: Some(time),
                 });
             }
@@ -247,7 +251,8 @@ impl Contents {
         if state == BlockState::Live {
             // Up to 2.0, a block has a history of its own.
             let stack = self.stack(block.items_at("history").next().unwrap_or(block));
-            self.live.insert((segment.device, address), (size, stack));
+            let details = self.details(block.number_at("requested_size"), Some(segment.stream));
+            self.live.insert((segment.device, address), (size, stack, details));
         }
         segment.blocks.push((size, state));
         address.checked_add(size)
@@ -268,15 +273,30 @@ impl Contents {
         let stack = if matches!(action, Action::Alloc | Action::Fail) { self.stack(entry) } else { NO_STACK };
         let address = entry.number_at("addr").unwrap_or(0);
         let size = entry.number_at("size")?.min(LARGEST_SIZE);
+        let details = self.details(Some(size), entry.number_at("stream"));
         self.history.push(Entry {
             action,
             device,
             address,
             size,
             stack,
+            details,
             time_us: entry.number_at("time_us").filter(|time| *time > 0),
         });
         Some(())
+    }
+
+    fn details(&mut self, requested: Option<u64>, stream: Option<u64>) -> Details {
+        let context = stream.map_or(0, |stream| {
+            let next = self.contexts.len() as ContextId + 1;
+            let id = *self.contexts.entry(stream).or_insert(next);
+            if id == next {
+                self.unpaid_bytes += FRAME_BYTES;
+                self.note(Note::Context(Context { stream, ..Context::default() }));
+            }
+            id
+        });
+        Details { requested: requested.unwrap_or(0), context, shape: 0 }
     }
 
     /// Its Python frames, or if it has none, its native ones.
@@ -344,6 +364,7 @@ impl Contents {
                 source: None,
                 loop_line: None,
                 statement_line: None,
+                class: None,
                 native: None,
             }));
         }

@@ -12,8 +12,8 @@ use crate::theme::{QUIET, STRONG, USERS};
 
 const MARGIN: usize = 9;
 
-const HELP: [(&str, &str); 19] = [
-    ("Tab  1-6", "turn the page"),
+const HELP: [(&str, &str); 20] = [
+    ("Tab  1-7", "turn the page"),
     ("↑ ↓  k j  g G", "choose a row; the first, the last"),
     ("Enter  Esc", "details of a finding or a site, or zoom in; back"),
     ("← →  h l  [ ]", "the mark before, the next (on the flamegraph, [ ] only)"),
@@ -24,7 +24,8 @@ const HELP: [(&str, &str); 19] = [
     ("m", "set a mark now"),
     ("s  /", "sort the sites; search"),
     ("f", "fold or unfold library frames"),
-    ("y", "scale the chart to the card's capacity"),
+    ("z", "zoom the chart to this iteration, or out again"),
+    ("x  y", "draw the chart by time or by event; scale it to the card"),
     ("d", "the next device or process"),
     ("w", "save this view as an SVG"),
     ("i", "type to the job"),

@@ -5,6 +5,7 @@ mod details;
 mod flame;
 mod lists;
 mod overview;
+mod roles;
 mod segments;
 mod sites;
 
@@ -133,6 +134,7 @@ impl App {
             (_, Page::Sites, Some(_)) => self.draw_sites(&mut canvas, body),
             (_, Page::Flame, Some(_)) => self.draw_flame(&mut canvas, body),
             (_, Page::Segments, Some(picture)) => self.draw_segments(&mut canvas, body, picture),
+            (_, Page::Roles, Some(picture)) => self.draw_roles(&mut canvas, body, picture),
             (_, Page::Processes, Some(_)) => self.draw_processes(&mut canvas, body),
         }
         canvas.line(foot, 0, self.hints());
@@ -158,7 +160,7 @@ impl App {
         canvas.line(area, 0, vec![Span::styled("gpuleak ", STRONG), Span::raw(title), Span::raw(" "), state]);
         let mut rest = row_of(area, 1);
         for (number, (page, name)) in (1..).zip(PAGES) {
-            let name = if area.width < 76 && page != self.page { &name[..1] } else { name };
+            let name = if area.width < 80 && page != self.page { &name[..1] } else { name };
             let tab =
                 Span::styled(format!(" {number} {name} "), if page == self.page { CHOSEN } else { QUIET });
             let width = (tab.width() as u16).min(rest.width);
@@ -185,10 +187,11 @@ impl App {
             (Mode::Help | Mode::Finding(_) | Mode::Site(_), ..) => {
                 "Esc back  ↑↓ scroll  f fold libraries  w save"
             }
-            (.., Page::Overview) => "Enter details  ↑↓ choose  ←→ marks  Space pause  c compare",
+            (.., Page::Overview) => "Enter details  ←→ marks  z zoom  x axis  Space pause  c compare",
             (.., Page::Sites) => "Enter details  s sort  / search  ←→ marks  c compare",
             (.., Page::Flame) => "←↓↑→ walk  Enter zoom  Esc out  f fold  [ ] marks  w save",
             (.., Page::Segments) => "↑↓ choose  ←→ marks  p peak  w save",
+            (.., Page::Roles) => "Enter open layers  ↑↓ choose  ←→ marks  p peak",
             (.., Page::Processes) => "Enter show  ↑↓ choose",
             (.., Page::Output) if self.control == Control::Launched => {
                 "↑↓ scroll  / search  i type to the job"

@@ -28,7 +28,7 @@ fn lines(finding: &Finding, width: usize) -> Vec<Line<'static>> {
 
 impl App {
     pub(super) fn draw_overview(&self, canvas: &mut Canvas, area: Rect, picture: &Picture) {
-        let chart_height = (area.height * 9 / 20).clamp(4, 20);
+        let chart_height = (area.height / 2).clamp(5, 22);
         self.draw_chart(canvas, Rect { height: chart_height, ..area }, picture);
 
         let findings = &self.run.findings;

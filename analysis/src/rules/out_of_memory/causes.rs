@@ -9,7 +9,7 @@ use crate::rules::fixes;
 use crate::rules::references::{attributes, references, variables};
 use crate::scans::ScannedBlock;
 use crate::thresholds::{DOMINANT, FEWEST_CACHED_CASTS, FEWEST_WEAK_RISES, MOST, SIGNIFICANT};
-use crate::{Accounts, Evidence, Finding, Fix, HeldBy, Kind, NativeOwner, Phase, Severity, total};
+use crate::{Accounts, Evidence, Finding, Fix, HeldBy, Kind, NativeOwner, Severity, total};
 
 /// A finding with its blocks, so that none of them is also dismissed.
 pub(super) struct Cause {
@@ -33,8 +33,7 @@ impl Question<'_> {
     pub(super) fn unused_graph(&self, accounts: &Accounts) -> Option<Cause> {
         let Self { case, failure } = *self;
         let stacks = &case.process.stacks;
-        let scan =
-            failure.scan.filter(|_| matches!(self.phase(), Some(Phase::Forward | Phase::Loss) | None))?;
+        let scan = failure.scan.filter(|_| self.is_in_forward() || self.phase().is_none())?;
         let saved = self.blocks_where(|scanned, holder| {
             holder.is_some_and(|holder| is_in_graph(holder) && holder.traits.role.is_none())
                 && !accounts.is_explained(scanned.block.born)
@@ -75,7 +74,9 @@ impl Question<'_> {
     fn is_inference(&self) -> bool {
         let has_graph = !self.blocks_where(|_, holder| holder.is_some_and(is_in_graph)).is_empty();
         let covers = self.failure.scan.is_some_and(|scan| scan.scan.covers_variables());
-        self.failure.is_fatal && covers && !has_graph && self.phase() == Some(Phase::Forward)
+        let is_in_model = self.case.process.stacks.is_in(self.failure.mark.stack, Activity::Forward)
+            && !self.failure.work.is_in_loss;
+        self.failure.is_fatal && covers && !has_graph && self.is_in_forward() && is_in_model
     }
 
     /// Enough means that the blocks alone would have made room.

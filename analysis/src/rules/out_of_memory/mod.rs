@@ -2,7 +2,7 @@
 
 mod causes;
 
-use gpuleak_format::{Holder, Role, RunningModule};
+use gpuleak_format::{Holder, RunningModule};
 use gpuleak_libraries::Activity;
 
 use super::Accounts;
@@ -11,17 +11,8 @@ use crate::failure::{Cache, Failure};
 use crate::paths::{Tensor, is_in_graph};
 use crate::scans::ScannedBlock;
 use crate::thresholds::{DOMINANT, FRAGMENTED, MOST, SIGNIFICANT};
-use crate::{Case, Evidence, Finding, Fix, Kind, Phase, ReserveSetting, Scatter, Severity, total};
+use crate::{Case, Evidence, Finding, Fix, Kind, Phase, ReserveSetting, Role, Scatter, Severity, total};
 
-/// Under a Trainer they all have one site, so the inner frames tell them apart. The first that applies counts.
-const PHASES: [(Activity, Phase); 6] = [
-    (Activity::Backward, Phase::Backward),
-    (Activity::Loss, Phase::Loss),
-    (Activity::Forward, Phase::Forward),
-    (Activity::Optimizer, Phase::Optimizer),
-    (Activity::OptimizerState, Phase::Optimizer),
-    (Activity::Load, Phase::Load),
-];
 const MOST_PINNING_HOLDERS: usize = 4;
 
 pub fn account(case: &Case, failure: &Failure, accounts: &mut Accounts) {
@@ -48,10 +39,11 @@ pub fn account(case: &Case, failure: &Failure, accounts: &mut Accounts) {
             Some(cache) => question.fragmentation(cache, severity),
             None => question.plain(cause, severity),
         };
-    finding.evidence.extend(
-        question.phase().map(|phase| Evidence::FailedIn { phase, module: question.module().cloned() }),
-    );
-    finding.module = question.module().map(|module| module.name.clone());
+    let work = &failure.work;
+    let failed_in =
+        |phase| Evidence::FailedIn { phase, is_in_loss: work.is_in_loss, module: work.module.clone() };
+    finding.evidence.extend(work.phase.map(failed_in));
+    finding.module = work.module.as_ref().and_then(|module| module.name.clone());
     if !failure.is_fatal {
         finding.evidence.push(Evidence::Survived { failures: failure.count as u64 });
     }
@@ -65,13 +57,12 @@ struct Question<'a> {
 
 impl Question<'_> {
     fn phase(&self) -> Option<Phase> {
-        let stacks = &self.case.process.stacks;
-        let stack = self.failure.mark.stack;
-        let applies = |activity| match activity {
-            Activity::Optimizer | Activity::OptimizerState => stacks.is_directly_in(stack, activity),
-            _ => stacks.is_in(stack, activity),
-        };
-        PHASES.iter().find(|(activity, _)| applies(*activity)).map(|(_, phase)| *phase)
+        self.failure.work.phase
+    }
+
+    /// With or without gradients.
+    fn is_in_forward(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Forward | Phase::Evaluation))
     }
 
     fn module(&self) -> Option<&RunningModule> {
@@ -92,20 +83,7 @@ impl Question<'_> {
     }
 
     fn bytes_with(&self, roles: &[Role]) -> u64 {
-        let stacks = &self.case.process.stacks;
-        let role_by_stack = |scanned: &ScannedBlock| match () {
-            () if stacks.is_directly_in(scanned.block.stack, Activity::OptimizerState) => {
-                Some(Role::OptimizerState)
-            }
-            () => stacks.is_in(scanned.block.stack, Activity::Move).then_some(Role::Weight),
-        };
-        let blocks = self.blocks_where(|scanned, holder| {
-            holder
-                .and_then(|holder| holder.traits.role)
-                .or_else(|| role_by_stack(scanned))
-                .is_some_and(|role| roles.contains(&role))
-        });
-        total(blocks.iter().map(|scanned| scanned.block.size))
+        self.failure.breakdown.as_ref().map_or(0, |breakdown| breakdown.roles.sum_of(roles))
     }
 
     /// Returns the largest's kind, and the bytes of all.
@@ -144,6 +122,7 @@ impl Question<'_> {
             && (cache.usable_bytes >= request || SIGNIFICANT.is_reached(request, self.live_bytes()))
             && DOMINANT.is_reached(request, usable);
         usable >= request
+            && !self.failure.never_fits()
             && DOMINANT.is_reached(cache.usable_bytes, request)
             && (is_the_need || FRAGMENTED.is_reached(cache.usable_bytes, self.live_bytes()))
     }
@@ -194,8 +173,8 @@ impl Question<'_> {
         let mut finding = Finding::new(Kind::Oom, severity, failure.device, requested_bytes)
             .made_at(self.case, [(failure.mark.stack, requested_bytes)]);
         finding.evidence.push(Evidence::NoRoom { requested_bytes, live_bytes: failure.live_bytes });
-        let weights_bytes = self.bytes_with(&[Role::Weight, Role::Buffer]);
-        let training_state_bytes = self.bytes_with(&[Role::Gradient, Role::OptimizerState]);
+        let weights_bytes = self.bytes_with(&[Role::Weights]);
+        let training_state_bytes = self.bytes_with(&[Role::Gradients, Role::OptimizerState]);
         let other_bytes =
             self.live_bytes().saturating_sub(weights_bytes).saturating_sub(training_state_bytes);
         if severity != Severity::Info && weights_bytes > 0 {
@@ -206,13 +185,23 @@ impl Question<'_> {
             holder.traits.role.is_none()
                 && requested_bytes.abs_diff(holder.tensor_bytes) <= SIGNIFICANT.of(requested_bytes) / 4
         };
-        finding.tensor = Tensor::largest_of(holders.filter(is_alike)).filter(|_| severity != Severity::Info);
-        finding.evidence.extend(finding.tensor.clone().map(Evidence::RequestLike));
-        finding.fixes.push(match cause {
+        if severity != Severity::Info {
+            let like = Tensor::largest_of(holders.filter(is_alike)).filter(|_| failure.work.tensor.is_none());
+            finding.evidence.extend(like.clone().map(Evidence::RequestLike));
+            finding.tensor = failure.work.tensor.clone().or(like);
+        }
+        let fix = match cause {
             _ if !failure.is_fatal => Fix::NothingIfExpected,
             Some((kind, bytes)) => Fix::FixCauseFirst { kind, bytes },
             None => self.what_to_shrink(weights_bytes, training_state_bytes, other_bytes),
-        });
+        };
+        if fix == Fix::ShrinkOptimizerState
+            && failure.to_come.as_ref().is_some_and(|more| more.state_bytes.is_some())
+        {
+            let needs = |bytes| Evidence::StateNeeds { bytes, limit_bytes: failure.limit_bytes };
+            finding.evidence.extend(failure.state_bytes().map(needs));
+        }
+        finding.fixes.push(fix);
         finding
     }
 
@@ -221,8 +210,7 @@ impl Question<'_> {
         let request = self.failure.requested_bytes;
         let state_bytes = weights_bytes.saturating_add(training_state_bytes);
         let phase = self.phase();
-        let is_making_weights = self.case.process.stacks.is_in(self.failure.mark.stack, Activity::Move)
-            || phase == Some(Phase::Load);
+        let is_making_weights = matches!(phase, Some(Phase::Building | Phase::Loading));
         let is_about_state = is_making_weights
             || phase == Some(Phase::Optimizer)
             || !DOMINANT.is_reached(other_bytes.saturating_add(request), state_bytes);
@@ -231,11 +219,12 @@ impl Question<'_> {
         let has_graph = phase == Some(Phase::Backward)
             || !self.blocks_where(|_, holder| holder.is_some_and(is_in_graph)).is_empty();
         match () {
+            () if self.failure.never_fits() && self.failure.to_come.is_some() => Fix::ShrinkOptimizerState,
             () if is_about_state && (training_state_bytes > 0 || phase == Some(Phase::Optimizer)) => {
                 Fix::ShrinkOptimizerState
             }
             () if is_about_state => Fix::ShrinkWeights,
-            () if has_few_huge && phase == Some(Phase::Loss) => Fix::ShrinkLogits,
+            () if has_few_huge && self.failure.work.is_in_loss => Fix::ShrinkLogits,
             () if has_few_huge => Fix::ShrinkRequest,
             () if has_graph => Fix::ShrinkActivations,
             () => Fix::ShrinkBatch,

@@ -1,0 +1,89 @@
+//! The words for roles, phases and modules.
+
+use gpuleak_analysis::{Iteration, ModuleName, Part, Phase, Role};
+use gpuleak_format::MarkKind;
+
+use crate::text::{grouped, inert};
+
+pub fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::OptimizerState => "optimizer state",
+        _ => role.key(),
+    }
+}
+
+/// For bars that have no colour.
+pub fn role_letter(role: Role) -> char {
+    match role {
+        Role::Weights => 'W',
+        Role::Gradients => 'G',
+        Role::OptimizerState => 'O',
+        Role::Activations => 'A',
+        Role::Temporaries => 'T',
+        Role::Workspaces => 's',
+        Role::Other => 'o',
+    }
+}
+
+/// Its key in JSON, and its name.
+pub fn part_names(part: Part) -> (&'static str, &'static str) {
+    match part {
+        Part::Buffers => ("buffers", "buffers"),
+        Part::Inputs => ("inputs", "inputs"),
+        Part::AutocastCopies => ("autocast_copies", "autocast's copies"),
+        Part::Recomputed => ("recomputed", "recomputed"),
+        Part::KvCache => ("kv_cache", "KV cache"),
+        Part::DdpBuckets => ("ddp_buckets", "DDP's buckets"),
+        Part::GradientPartitions => ("gradient_partitions", "DeepSpeed's partitions"),
+        Part::GatheredWeights => ("gathered_weights", "all-gathered weights"),
+        Part::CollectiveBuffers => ("collective_buffers", "a collective's buffers"),
+        Part::MasterWeights => ("master_weights", "master weights"),
+        Part::Checkpoint => ("checkpoint", "a loaded checkpoint"),
+    }
+}
+
+/// "activations (KV cache)".
+pub fn role_with_part(role: Role, part: Option<Part>) -> String {
+    part.map_or(role_name(role).into(), |part| format!("{} ({})", role_name(role), part_names(part).1))
+}
+
+/// What follows "in".
+pub fn phase(phase: Phase, is_in_loss: bool) -> &'static str {
+    match phase {
+        Phase::Forward | Phase::Evaluation if is_in_loss => "the loss",
+        Phase::Forward => "a forward",
+        Phase::Backward => "backward",
+        Phase::Optimizer => "the optimizer",
+        Phase::Evaluation => "evaluation (a forward without gradients)",
+        Phase::Loading => "the loading of a checkpoint",
+        Phase::Building => "the building of a model",
+    }
+}
+
+/// "transformer.h.7.mlp (GPT2MLP)", or only the class of one that has no name.
+pub fn module(module: &ModuleName) -> String {
+    let name = module.name.as_deref().filter(|name| !name.is_empty());
+    inert(&name.map_or(module.class.clone(), |name| format!("{name} ({})", module.class)))
+}
+
+/// "transformer.h.*.mlp (12 × GPT2MLP)".
+pub fn layers(merged: &ModuleName, count: usize) -> String {
+    let class = if count > 1 {
+        format!("{} × {}", grouped(count as u64), merged.class)
+    } else {
+        merged.class.clone()
+    };
+    module(&ModuleName { class, ..merged.clone() })
+}
+
+/// "step 3", or "after step 4".
+pub fn iteration(iteration: &Iteration) -> String {
+    let unit = if iteration.kind == MarkKind::Step { "step" } else { "iteration" };
+    let first = iteration.numbers.start;
+    let last = iteration.numbers.end.saturating_sub(1);
+    match iteration.numbers.end.saturating_sub(first) {
+        0 => format!("after {unit} {}", grouped(last)),
+        1 => format!("{unit} {}", grouped(last)),
+        _ => format!("{unit}s {} to {}", grouped(first), grouped(last)),
+    }
+}
