@@ -57,7 +57,8 @@ def test_it_has_the_verdict_and_a_flamegraph_for_each_mark(show):
     label = frame.inner_text()
     frame.click()
     assert "width: 100%" in page.locator("#flame div", has_text=label).first.get_attribute("style")
-    page.click("#charts svg", position={"x": 975, "y": 150})
+    page.select_option("#view", label="the whole run, by time")
+    page.click("#charts svg:visible", position={"x": 975, "y": 150})
     assert page.input_value("#mark").split(":")[0] in ("exit", "end", "fabric")
 
 
@@ -72,6 +73,56 @@ def test_it_opens_at_a_fatal_failure_with_its_segments(show):
     assert free / bar.bounding_box()["width"] == pytest.approx(
         segment["free_bytes"] / segment["bytes"], abs=0.02
     )
+
+
+def test_it_explains_a_failure_by_role_and_module(show):
+    page = show(SAMPLES / "resume-oom.gpuleak")
+    found = report_of(SAMPLES / "resume-oom.gpuleak")["processes"][0]["devices"][0]
+    failure = found["out_of_memory"]
+    assert page.locator("#account").bounding_box()["y"] < page.locator("#findings").bounding_box()["y"]
+    card = page.locator("#card .bands").first
+    for role in ("weights", "optimizer_state", "activations"):
+        band = card.locator(f"[title^='{role.replace('_', ' ')}']")
+        share = band.bounding_box()["width"] / card.bounding_box()["width"]
+        assert share == pytest.approx(failure["roles"][role] / found["total_bytes"], abs=0.01)
+    assert page.locator("#largest tbody tr").count() == 5
+
+    layers = page.locator("#modules details").first
+    assert "*" in layers.inner_text() and not layers.locator("div.module").first.is_visible()
+    layers.locator("summary").click()
+    names = [row.locator("span").last.inner_text().split()[0] for row in layers.locator("div.module").all()]
+    assert len(names) > 1 and set(names) <= {module["name"] for module in failure["modules"]}
+
+
+def test_the_timeline_zooms_to_an_iteration(show):
+    page = show(SAMPLES / "resume-fresh.gpuleak")
+    marks = report_of(SAMPLES / "resume-fresh.gpuleak")["processes"][0]["marks"]
+    steps = [f"step {mark['index']}" for mark in marks if mark["kind"] == "step"]
+    assert set(steps) <= set(page.locator("#view option").all_inner_texts())
+    chart = page.locator("#charts svg:visible")
+
+    def shown():
+        plot = chart.locator(".plot")
+        return plot.get_attribute("data-axis"), *(
+            int(plot.get_attribute(f"data-{end}")) for end in ("start", "end")
+        )
+
+    whole = shown()
+    assert whole[0] == "events" and "optimizer state" in chart.text_content()
+    page.select_option("#view", label="the whole run, by time")
+    assert shown()[0] == "time"
+    page.select_option("#view", label="step 2")
+    _, start, end = shown()
+    assert whole[1] < start < end < whole[2]
+    page.select_option("#view", index=0)
+    plot = chart.locator(".plot")
+    plot.scroll_into_view_if_needed()
+    box = plot.bounding_box()
+    place = (box["x"] + box["width"] * (start + end) / 2 / whole[2], box["y"] + 20)
+    page.mouse.dblclick(*place)
+    assert shown()[1:] == (start, end)
+    page.mouse.dblclick(*place)
+    assert shown() == whole
 
 
 def test_text_from_the_job_stays_text_and_its_folder_private(show, tmp_path):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness import EXAMPLES, JOBS, MIB, ROOT, device, line_of, report_of, run, script, trace
 from test_api import assert_scans_survive_destructors
+from test_roles import STATE, assert_requests_agree
 
 pytestmark = pytest.mark.full
 
@@ -22,6 +23,7 @@ OLD_SPELLINGS = {
     "torch.OutOfMemoryError": "torch.cuda.OutOfMemoryError",
     "training_step(self, batch)": "training_step(self, batch, _)",
     'fabric.load_raw("raw.pt", model)\n    expect("resume")': "pass",
+    'stacks="python", max_entries=100_000': "True, trace_alloc_max_entries=100_000",
     'stacks="python", max_entries=600': "True, trace_alloc_max_entries=600, trace_alloc_record_context=True",
 }
 
@@ -227,3 +229,32 @@ def test_a_snapshot_opens_with_the_right_totals(version):
     assert (found["severity"], found["site"]["line"]) == ("leak", version.line_of("history.append"))
     assert 20 * found["bytes_per_iteration"] == facts["bad"][0] - facts["good"][0]
     assert not reports["good"]["findings"]
+
+
+def test_requests_agree_with_the_recorder(version):
+    traced = version.trace(JOBS / "recorded_requests.py")
+    # The snapshots of PyTorch 2.0 do not say which pool a segment is in.
+    assert (assert_requests_agree(traced, version.folder) == (0, 0)) == (version.name == "2.0")
+
+
+def test_roles_modules_and_shapes(version):
+    source = """
+        import torch
+        from torch import nn
+        model = nn.Sequential(nn.Linear(256, 512), nn.ReLU(), nn.Linear(512, 128)).cuda()
+        optimizer = torch.optim.Adam(model.parameters(), foreach=True)
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(torch.ones(16, 256, device="cuda")).sum().backward()
+            optimizer.step()
+        model(torch.ones(4096, 256, device="cuda")).sum().backward()
+    """
+    peak = version.trace(source).process["devices"][0]["peak"]
+    weights = (256 * 512 + 512 + 512 * 128 + 128) * 4
+    assert [peak["requested_roles"][role] for role in STATE] == [weights, weights, 2 * weights]
+    assert peak["roles"]["other"] == 0 and peak["roles"]["workspaces"] > 0
+    # Rounding decides which of these sets the peak.
+    nodes = [("AddmmBackward0", "2"), ("ReluBackward0", "1"), ("AddmmBackward0", "0")]
+    assert peak["phase"] == "backward" and (peak["operation"], peak["module"]["name"]) in nodes
+    assert "float32 [4096, 512]" in [group["tensor"] for group in peak["largest"]]
+    assert {row["name"]: row["roles"]["gradients"] for row in peak["modules"]}["2"] == (512 * 128 + 128) * 4
