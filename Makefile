@@ -2,7 +2,7 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 PYTHON := .venv/bin/python
 
-.PHONY: setup build fixtures demo lint test test-full bench gpu-check samples wheel
+.PHONY: setup build venv binary fixtures demo lint test test-full bench gpu-check samples wheel
 
 setup: build
 	@$(MAKE) --no-print-directory -C gpusim
@@ -16,8 +16,14 @@ fixtures: setup
 
 build:
 	@scripts/install-tools
+	@$(MAKE) --no-print-directory --jobs=2 venv binary
+
+venv:
 	@scripts/make-venv
-	cargo build --release --locked
+
+# Cargo would otherwise take make's limit on jobs for its own.
+binary:
+	MAKEFLAGS= MFLAGS= cargo build --release --locked
 
 demo: setup
 	@scripts/on-gpu target/release/gpuleak trace -- $(PYTHON) examples/fabric_loop.py

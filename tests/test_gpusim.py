@@ -325,9 +325,24 @@ def test_pytorch_initializes_cuda_only_when_asked_and_its_segments_reach_the_too
     ("variables", "need_the_caching_allocator"),
     [
         pytest.param({}, set(), id="default"),
-        pytest.param({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}, set(), id="expandable"),
-        pytest.param({"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}, {"memory_pool"}, id="async"),
-        pytest.param({"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, {"memory_pool", "graphs"}, id="uncached"),
+        pytest.param(
+            {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+            set(),
+            id="expandable",
+            marks=pytest.mark.full,
+        ),
+        pytest.param(
+            {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
+            {"memory_pool"},
+            id="async",
+            marks=pytest.mark.full,
+        ),
+        pytest.param(
+            {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+            {"memory_pool", "graphs"},
+            id="uncached",
+            marks=pytest.mark.full,
+        ),
     ],
 )
 def test_workloads(variables: dict[str, str], need_the_caching_allocator: set[str]) -> None:

@@ -77,6 +77,7 @@ def test_looking_runs_no_code_of_the_jobs_and_frees_nothing(tmp_path, python):
 @pytest.mark.parametrize(
     "name", ["cycle_bound_method", "autocast_cache", "stored_exceptions", "thread_local"]
 )
+@pytest.mark.full
 def test_readings_are_the_same_without_holders(tmp_path, name):
     program = PROGRAMS / f"faulty/{name}.py"
     plain, scanned = (trace_program(tmp_path, program, flags=flags) for flags in (["--no-holders"], []))

@@ -50,6 +50,7 @@ def port():
         yield reservation.getsockname()[1]
 
 
+@pytest.mark.full
 def test_two_torchrun_nodes_share_a_folder(tmp_path, port):
     launcher = [
         PYTHON,
@@ -112,6 +113,7 @@ def test_512_ranks_give_a_short_report_that_names_the_odd_one(tmp_path):
     assert len(gpuleak("report", folder, "--format", "html", check=True).stdout) < 5_000_000
 
 
+@pytest.mark.full
 def test_lightnings_ddp_spawn(tmp_path):
     source = """
         import lightning, torch

@@ -133,6 +133,7 @@ def test_the_spec_of_a_watched_module_can_be_pickled(tmp_path):
     trace_source(tmp_path, source)
 
 
+@pytest.mark.full
 def test_what_gpuleak_hooks_pickles_by_value_and_loads_without_gpuleak(tmp_path):
     job = JOBS / "harm/pickles.py"
     outputs = []

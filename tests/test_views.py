@@ -132,6 +132,7 @@ def test_text_from_the_job_stays_text(tmp_path, probe):
     assert (traced.folder / "peak.svg").read_text().count("<script") == 1
 
 
+@pytest.mark.full
 def test_thousands_of_marks_flood_nothing(tmp_path):
     source = """
         import lightning, torch
