@@ -128,6 +128,8 @@ def test_the_logits_under_a_trainer_are_named_in_every_view(tmp_path):
     assert "the card: 2.00 GiB" in first_screen and "AdamW's state had not been allocated yet" in first_screen
     assert "the largest free piece" not in (traced.folder / "report.txt").read_text()
     assert "loss in chunks" in traced.faults[0]["advice"]
+    dismissed = [(row["site"]["line"], row["holder"], row["reason"]) for row in traced.report["dismissed"]]
+    assert len(dismissed) == len(set(dismissed)) > 0
 
     peak = traced.process["devices"][0]["peak"]
     assert ("lm_head", "Linear", 786 * MIB) in [

@@ -88,8 +88,25 @@ impl Judgement {
         }
         findings.sort_by_key(|(index, finding)| (finding.order(), *index));
         judgement.findings = shared(cases, findings);
+        judgement.add_up_like_dismissals(cases);
         judgement.drop_repeated_dismissals(cases);
         judgement
+    }
+
+    /// One line such as `trainer.train()` has many stacks, and with no holder they would all read the same.
+    fn add_up_like_dismissals(&mut self, cases: &[Case]) {
+        let mut rows = FxHashMap::default();
+        for (index, dismissal) in std::mem::take(&mut self.dismissed) {
+            let mut row = self.dismissed.len();
+            if dismissal.holder.is_none() {
+                let site = dismissal.site.map(|site| site_key(cases[index].process.stacks.frame(site)));
+                row = *rows.entry((index, dismissal.device, site, dismissal.reason)).or_insert(row);
+            }
+            match self.dismissed.get_mut(row) {
+                Some((_, first)) => first.bytes = first.bytes.saturating_add(dismissal.bytes),
+                None => self.dismissed.push((index, dismissal)),
+            }
+        }
     }
 
     fn drop_repeated_dismissals(&mut self, cases: &[Case]) {
