@@ -1,5 +1,6 @@
 """Reports and flamegraphs, from traces that were recorded elsewhere and from hostile jobs."""
 
+import pickle
 import re
 import shutil
 
@@ -34,6 +35,29 @@ def test_a_thinned_trace_of_format_version_1_opens_whole():
     assert marks == [(f"turn {turn}", (turn + 1) * 8192) for turn in range(200)]
     assert process["devices"][0]["peak"]["live_bytes"] == (1 << 30) + 91 * 8192
     assert (finding["bytes"], finding["bytes_per_iteration"]) == (200 * 8192, 8192)
+
+
+def test_a_trace_of_format_version_2_opens_whole(tmp_path):
+    """Its job trained Linear(100, 300), GELU and Linear(300, 10) with Adam, on 5,000 rows. Then it made 333 floats on
+    another stream and 777 in a pool, and printed that stream, that pool and its peak."""
+    trace = ROOT / "tests/formats/version-2.gpuleak"
+    report = report_of(trace)
+    peak = report["processes"][0]["devices"][0]["peak"]
+    assert report["complete"] and not peak["roles_inferred"]
+    assert (peak["live_bytes"], peak["phase"]) == (39_784_960, "backward")
+    weights = (101 * 300 + 301 * 10) * 4
+    state = [peak["requested_roles"][role] for role in ("weights", "gradients", "optimizer_state")]
+    assert state == [weights, weights, 2 * weights]
+    modules = {(module["name"], module["class"]) for module in peak["modules"]}
+    assert modules == {("0", "Linear"), ("1", "GELU"), ("2", "Linear")}
+    assert "float32 [5000, 300]" in gpuleak("report", trace, check=True).stdout
+
+    gpuleak("export", trace, "--format", "torch-snapshot", "-o", tmp_path / "x.pickle", check=True)
+    events = pickle.loads((tmp_path / "x.pickle").read_bytes())["device_traces"][0]
+    made = [
+        (event["size"], event["stream"], event["pool_id"]) for event in events if event["action"] == "alloc"
+    ]
+    assert made[-2:] == [(333 * 4, 94450471658000, (0, 0)), (777 * 4, 0, (0, 1))]
 
 
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.gpuleak")), ids=lambda path: path.stem)

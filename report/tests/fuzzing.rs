@@ -12,10 +12,11 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-const SAMPLES: [&str; 3] = [
+const SAMPLES: [&str; 4] = [
     "sample-traces/fabric-loop-keep.gpuleak",
     "sample-traces/resume-oom.gpuleak",
     "tests/formats/version-1.gpuleak",
+    "tests/formats/version-2.gpuleak",
 ];
 const NUMBERS: [&str; 6] = ["0", "1", "255", "4294967295", "9223372036854775807", "18446744073709551615"];
 
