@@ -10,7 +10,7 @@ use crate::paths::Tensor;
 use crate::thresholds::SIGNIFICANT;
 use crate::{Case, Process};
 
-/// The module whose forward first made a tensor of the size that large blocks, or a failed request, have.
+/// The module whose forward first made a tensor with as many elements as large blocks, or a failed request, have.
 pub struct ShapeOrigin {
     pub module: ModuleName,
     pub tensor: Tensor,

@@ -217,7 +217,7 @@ impl OriginReport {
             (false, _) => format!("{blocks} have"),
         };
         let sentence = format!(
-            "{subject} the size of {}, which {} made first",
+            "{subject} as many elements as {}, which {} made first",
             inert(&tensor),
             wording::module(&origin.module)
         );
