@@ -38,8 +38,8 @@ def test_a_thinned_trace_of_format_version_1_opens_whole():
 
 
 def test_a_trace_of_format_version_2_opens_whole(tmp_path):
-    """Its job trained Linear(100, 300), GELU and Linear(300, 10) with Adam, on 5,000 rows. Then it made 333 floats on
-    another stream and 777 in a pool, and printed that stream, that pool and its peak."""
+    """Its job trained Linear(100, 300), GELU and Linear(300, 10) with Adam, on 5,000 rows. Then it made
+    333 floats on another stream and 777 in a pool, and printed that stream, that pool and its peak."""
     trace = ROOT / "tests/formats/version-2.gpuleak"
     report = report_of(trace)
     peak = report["processes"][0]["devices"][0]["peak"]
