@@ -14,6 +14,8 @@ from workers import GPULEAK, HERE, Worker, seconds, worker
 # Two processes differ in speed by chance, through their memory layout, so several pairs are run.
 PAIRS = 5
 ROUNDS = 40
+# Nearly half of a new job's rounds have a holder scan, and their median may be one with or without.
+ROUNDS_UNTIL_SCANS_ARE_RARE = 100
 MIB = 1 << 20
 
 
@@ -21,6 +23,8 @@ def hook_cost(mode: str, peer: str, *flags: str) -> None:
     plain, by_gpuleak, by_recorder = [], [], []
     for _ in range(PAIRS):
         with worker("hook_cost.py", False) as untraced, worker("hook_cost.py", True, *flags) as traced:
+            for _ in range(ROUNDS_UNTIL_SCANS_ARE_RARE):
+                traced.ask("plain")
             for _ in range(ROUNDS):
                 plain.append(untraced.ask("plain"))
                 by_gpuleak.append(traced.ask("plain") - plain[-1])
