@@ -1,6 +1,7 @@
 """What a peak or a failure is made of: roles, modules and phases, against the job's own sums."""
 
 import json
+import os
 import pickle
 import re
 
@@ -95,6 +96,28 @@ def test_roles_equal_the_jobs_own_sums(tmp_path):
 def test_roles_under_ddp_fsdp1_autocast_and_compile(tmp_path):
     peaks = assert_kinds(tmp_path, "ddp", "fsdp1", "autocast", "compiled")
     assert parts(peaks["autocast"])["activations", "autocast_copies"] > 9 * MIB
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("stage", [1, 2, 3])
+def test_roles_under_deepspeed(tmp_path, stage):
+    folder = ROOT / "target/deepspeed"
+    if not (folder / "installed").exists():
+        outcome = pytest.fail if "GPULEAK_TEST_FULL" in os.environ else pytest.skip
+        outcome("DeepSpeed is not installed; make test-full installs it")
+    before = ["env", f"PYTHONPATH={folder}", *device(simulated=True)]
+    traced = trace(tmp_path, PYTHON, JOBS / "zero_roles.py", stage, before=before)
+    traced.assert_sound()
+    own = json.loads((tmp_path / "own.json").read_text())
+    (peak,) = [found["peak"] for process in traced.report["processes"] for found in process["devices"]]
+    assert sum(peak["roles"].values()) == own["peak"] and peak["roles"]["other"] < 0.02 * own["peak"]
+    # ZeRO's sizes for a parameter: 2 bytes of weight, and 4 each for its master copy and Adam's two moments.
+    assert peak["requested_roles"]["weights"] == 2 * own["parameters"]
+    # A scalar or two from the step stay beside them.
+    assert 0 <= peak["requested_roles"]["optimizer_state"] - 12 * own["parameters"] <= 8
+    assert parts(peak)["optimizer_state", "master_weights"] == pytest.approx(4 * own["parameters"], abs=MIB)
+    # The peak comes before the first gradient is kept, but the later stages have made room for them all.
+    assert peak["requested_roles"]["gradients"] == (0 if stage == 1 else 2 * own["parameters"])
 
 
 def test_a_failure_names_its_phase_and_module_and_what_was_to_come(tmp_path):
