@@ -42,6 +42,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Flamegraph(arguments) => commands::flamegraph(&arguments),
         Command::Tui { trace } => watch::tui(&trace, &Settings::load(&[], &[])?.ignore),
         Command::Diff(arguments) => commands::diff(&arguments),
+        Command::WhatIf(arguments) => commands::what_if(&arguments),
         Command::Export(arguments) => commands::export(&arguments),
         Command::Doctor { python } => doctor::doctor(python),
         Command::Completions { shell } => commands::completions(shell),

@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import GPULEAK, ROOT, run
+from harness import GPULEAK, ROOT, require_installed, run
 
 VERSIONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
 
@@ -55,7 +55,5 @@ def find_pythons(version):
 def pythons(request):
     """Every build of one CPython version that is installed."""
     found = find_pythons(request.param)
-    if not found:
-        outcome = pytest.fail if "GPULEAK_TEST_FULL" in os.environ else pytest.skip
-        outcome(f"CPython {request.param} is not installed; make test-full installs it")
+    require_installed(found, f"CPython {request.param}")
     return found

@@ -64,6 +64,19 @@ def device(devices=1, memory_mib=None, simulated=not ON_GPU):
     return [GPUSIM, "--devices", devices, *memory] if simulated else []
 
 
+def require_installed(is_installed, name):
+    """For what only make test-full installs. There, its absence is a failure."""
+    if not is_installed:
+        outcome = pytest.fail if "GPULEAK_TEST_FULL" in os.environ else pytest.skip
+        outcome(f"{name} is not installed; make test-full installs it")
+
+
+def release_device(name, memory_mib=None):
+    """Like `device`, and `python` is then that of another release of PyTorch."""
+    require_installed((ROOT / "target/versions" / name / "installed").exists(), f"PyTorch {name}")
+    return [*device(memory_mib=memory_mib, simulated=True), "--torch", name]
+
+
 def report_of(*traces):
     result = gpuleak("report", *traces, "--format", "json")
     assert result.returncode == 0, result.stderr

@@ -1,7 +1,6 @@
 """What a peak or a failure is made of: roles, modules and phases, against the job's own sums."""
 
 import json
-import os
 import pickle
 import re
 
@@ -14,6 +13,7 @@ from harness import (
     device,
     gpuleak,
     report_of,
+    require_installed,
     svg_texts,
     trace,
     trace_capped,
@@ -102,9 +102,7 @@ def test_roles_under_ddp_fsdp1_autocast_and_compile(tmp_path):
 @pytest.mark.parametrize("stage", [1, 2, 3])
 def test_roles_under_deepspeed(tmp_path, stage):
     folder = ROOT / "target/deepspeed"
-    if not (folder / "installed").exists():
-        outcome = pytest.fail if "GPULEAK_TEST_FULL" in os.environ else pytest.skip
-        outcome("DeepSpeed is not installed; make test-full installs it")
+    require_installed((folder / "installed").exists(), "DeepSpeed")
     before = ["env", f"PYTHONPATH={folder}", *device(simulated=True)]
     traced = trace(tmp_path, PYTHON, JOBS / "zero_roles.py", stage, before=before)
     traced.assert_sound()

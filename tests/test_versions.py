@@ -4,13 +4,12 @@ They always run on gpusim. Every figure is compared with that release's own coun
 """
 
 import json
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from harness import EXAMPLES, JOBS, MIB, ROOT, device, line_of, report_of, run, script, trace
+from harness import EXAMPLES, JOBS, MIB, line_of, release_device, report_of, run, script, trace
 from test_api import assert_scans_survive_destructors
 from test_roles import STATE, assert_requests_agree
 
@@ -36,7 +35,7 @@ class Version:
     folder: Path = Path()
 
     def device(self, memory_mib=None):
-        return [*device(memory_mib=memory_mib, simulated=True), "--torch", self.name]
+        return release_device(self.name, memory_mib)
 
     def job(self, source):
         """Writes a job, given as a file or as text, in the words that this release knows."""
@@ -63,9 +62,6 @@ class Version:
 @pytest.fixture(params=[("2.0", 1455), ("2.8", 1440), ("2.16", 1430)], ids=lambda row: row[0])
 def version(request, tmp_path):
     name, tight_mib = request.param
-    if not (ROOT / "target/versions" / name / "installed").exists():
-        outcome = pytest.fail if "GPULEAK_TEST_FULL" in os.environ else pytest.skip
-        outcome(f"PyTorch {name} is not installed; make test-full installs it")
     return Version(name, tight_mib, tmp_path)
 
 

@@ -72,6 +72,18 @@ impl Catalog {
         self.modules.get(&id).filter(|_| id != NO_MODULE)
     }
 
+    pub fn modules(&self) -> impl Iterator<Item = &Module> {
+        self.modules.values().filter(|module| module.id != NO_MODULE)
+    }
+
+    /// The numbered modules of its class in the same container, in order.
+    pub fn numbered_like(&self, layer: &Module) -> Vec<ModuleId> {
+        let alike = self.modules().filter(|other| other.parent == layer.parent && other.class == layer.class);
+        let mut numbered = Vec::from_iter(alike.filter_map(|other| Some((other.number()?, other.id))));
+        numbered.sort_unstable();
+        numbered.into_iter().map(|(_, id)| id).collect()
+    }
+
     /// The module itself, and then each that it lies in.
     pub fn modules_outwards(&self, id: ModuleId) -> impl Iterator<Item = &Module> {
         std::iter::successors(self.module(id), |module| self.module(module.parent)).take(DEEPEST_MODULE)

@@ -2,6 +2,7 @@
 //!
 //! It does no I/O and writes no prose: evidence, fixes and dismissals are typed, and `gpuleak-report` words them.
 
+pub mod allocator;
 mod case;
 mod catalog;
 mod compare;
@@ -26,6 +27,7 @@ mod timeline;
 pub mod units;
 mod usage;
 mod verdict;
+pub mod what_if;
 mod workspaces;
 
 pub use case::Case;

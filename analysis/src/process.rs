@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpuleak_format::{
-    Allocator, Device, DeviceInfo, Ending, Fact, Identity, Layer, Losses, Note, Obstacle, Package, StackId,
-    Sum,
+    Allocator, Device, DeviceInfo, Ending, Fact, Identity, Layer, Losses, Note, Obstacle, Package,
+    PlacedCall, Segment, StackId, Sum,
 };
 
 use crate::{Catalog, Stacks};
@@ -55,6 +55,10 @@ pub struct Process {
     pub is_imported: bool,
     /// Its frees are known only from their completion, so a block that waited for a stream counts as live.
     pub has_late_frees: bool,
+    /// In order.
+    pub allocator_calls: Vec<PlacedCall>,
+    /// Those from before a snapshot's history.
+    pub first_segments: Option<Vec<Segment>>,
     pub stacks: Stacks,
     pub catalog: Catalog,
     has_simulated_driver: bool,
@@ -103,6 +107,8 @@ impl Process {
             | Fact::Unallocated(_)
             | Fact::PoolsWatched
             | Fact::PoolSpan(_) => self.catalog.learn(fact),
+            Fact::AllocatorCall(call) => self.allocator_calls.push(call),
+            Fact::FirstSegments(segments) => self.first_segments = Some(segments),
             Fact::Sum(sum) => _ = self.sums.insert(sum.device, sum),
             Fact::Unmeasured(reason) => self.unmeasured = Some(reason),
             Fact::Ended(ending) => self.ending = Some(ending),

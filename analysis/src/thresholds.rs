@@ -123,3 +123,30 @@ pub const QUIET_LENGTHS: u64 = 3;
 pub const FEWEST_PINNED_RISES: u64 = 16;
 /// A model that is split over devices works on each of them all the time, and a stray makes less than this.
 pub const STRAY: Share = Share(1, 10);
+
+// Replays.
+
+/// A longer run is replayed at its start, its peak and its end. This many take about 400 MiB.
+pub const MOST_REPLAYED_EVENTS: u64 = 8_000_000;
+/// The same where only the effect of findings on the peak is wanted, which every report pays for.
+pub const MOST_EVENTS_FOR_FINDINGS: u64 = 300_000;
+/// Each change to the job copies and replays the requests, so it gets no more than a few large iterations.
+pub const MOST_EDITED_REQUESTS: usize = 150_000;
+/// The search for the smallest card tries every size for this many events, a fraction of a second.
+pub const MOST_SEARCH_STEPS: u64 = 3_000_000;
+/// Cards are given in whole MiB.
+pub const CARD_STEP_BYTES: u64 = MIB;
+/// A change that saves less of the peak is not offered.
+pub const WORTH_A_CHANGE: Share = Share(1, 50);
+/// An edited run has other gaps than the real one will, so it has to leave this much of the card free.
+pub const HEADROOM: Share = Share(1, 50);
+/// The same where the rest of the iteration is estimated too.
+pub const HEADROOM_OF_FIRST_STEP: Share = Share(1, 20);
+/// A batch that could be larger than this many times its size is not what takes the memory.
+pub const MOST_TIMES_THE_BATCH: u64 = 4096;
+/// With more, the logits are no longer the peak, and the loss only gets slower.
+pub const LOSS_CHUNKS: u64 = 8;
+/// A tensor that needs more chunks than this is not what is wrong.
+pub const MOST_CHUNKS: u64 = 1024;
+/// Without a graph, a layer's input, an inner result and its output are live together.
+pub const RESULTS_WITHOUT_GRAPH: usize = 3;

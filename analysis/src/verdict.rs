@@ -34,6 +34,8 @@ pub struct SharedFinding {
     pub finding: Finding,
     /// Indexes of cases: the worst first, and then all others that have it.
     pub processes: Vec<usize>,
+    /// As each of those others has it.
+    pub others: Vec<Finding>,
 }
 
 pub struct Judgement {
@@ -119,6 +121,15 @@ impl Judgement {
         });
     }
 
+    /// All that one process has.
+    pub fn findings_of(&self, process: usize) -> Vec<Finding> {
+        let own = self.findings.iter().filter_map(|shared| {
+            let place = shared.processes.iter().position(|&index| index == process)?;
+            std::iter::once(&shared.finding).chain(&shared.others).nth(place)
+        });
+        own.cloned().collect()
+    }
+
     /// `severities` are those of the findings that the user has not chosen to ignore.
     pub fn outcome(&self, severities: impl IntoIterator<Item = Severity>) -> Outcome {
         match severities.into_iter().min() {
@@ -154,14 +165,14 @@ fn shared(cases: &[Case], findings: Vec<(usize, Finding)>) -> Vec<SharedFinding>
         ranks.sort_unstable();
         ranks.dedup();
         let median_bytes = group[group.len() / 2].1.bytes;
-        let (worst, mut finding) = group.swap_remove(0);
+        let (worst, mut finding) = group.remove(0);
         if rank_count > 1 && !ranks.is_empty() && ranks.len() as u64 <= MOST.of(rank_count as u64) {
             finding.evidence.insert(0, Evidence::OnlyInRanks { ranks, rank_count });
         }
         if let Some(rank) = cases[worst].process.rank.filter(|_| stands_out(finding.bytes, median_bytes)) {
             finding.evidence.insert(0, Evidence::WorstRank { rank, median_bytes });
         }
-        SharedFinding { finding, processes }
+        SharedFinding { finding, processes, others: group.into_iter().map(|(_, other)| other).collect() }
     };
     groups.into_iter().map(merge).collect()
 }

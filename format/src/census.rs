@@ -49,4 +49,5 @@ pub struct Lacking {
     pub optimizer: String,
     pub gradient_bytes: u64,
     pub state_bytes: Option<u64>,
+    pub step_bytes: u64,
 }

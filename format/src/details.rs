@@ -78,6 +78,13 @@ pub struct Module {
     pub parent: ModuleId,
 }
 
+impl Module {
+    /// Its index in a `Sequential` or a `ModuleList`.
+    pub fn number(&self) -> Option<u64> {
+        self.name.as_ref()?.rsplit('.').next()?.parse().ok()
+    }
+}
+
 /// What a model or an optimizer keeps in a block. Of several, the first counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -109,6 +116,8 @@ pub struct Unallocated {
     pub gradient_bytes: u64,
     /// `None` if gpuleak does not know how much state one of the optimizers keeps.
     pub state_bytes: Option<u64>,
+    /// What a step takes for a moment, besides that state.
+    pub step_bytes: u64,
     /// Their classes.
     pub optimizers: Vec<String>,
 }

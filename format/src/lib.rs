@@ -4,6 +4,7 @@
 //! and [`Note`]s and stores those in a trace [`file`]. The ring and the wire may change freely, since
 //! one binary carries both ends. The file may not: see `docs/format.md`.
 
+mod allocator_call;
 pub mod census;
 pub mod clock;
 mod details;
@@ -17,6 +18,7 @@ mod scan;
 mod snapshot;
 pub mod wire;
 
+pub use allocator_call::*;
 pub use details::*;
 pub use event::*;
 pub use mark::*;

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Device, Mark, Membership, Module, PoolSpan, Shape, StackId, Unallocated};
+use crate::{
+    Context, Device, Mark, Membership, Module, PlacedCall, PoolSpan, Segment, Shape, StackId, Unallocated,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -69,6 +71,9 @@ pub enum Fact {
     /// From here on, the spans in which private pools are filled are recorded.
     PoolsWatched,
     PoolSpan(PoolSpan),
+    AllocatorCall(PlacedCall),
+    /// Those from before a snapshot's history.
+    FirstSegments(Vec<Segment>),
     Sum(Sum),
     /// Why NVML gave no sum.
     Unmeasured(String),

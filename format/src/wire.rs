@@ -276,6 +276,7 @@ pub enum Message {
     PoolEnds {
         segments: Option<Vec<PoolSegment>>,
     },
+    AllocatorCall(crate::AllocatorCall),
     Reserves(Vec<Reserves>),
     /// The file of the driver's library, beside which NVML's lies.
     DriverPath(String),

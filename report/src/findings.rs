@@ -1,15 +1,17 @@
 //! The findings of a run, and what holds its blocks. The fields are the JSON format.
 
+use gpuleak_analysis::what_if::PeakEffect;
 use gpuleak_analysis::{
-    Case, Finding, FrameId, HeldBy, HolderPath, Holding, Kind, Process, Severity, SharedFinding,
+    Case, Finding, Fix, FrameId, HeldBy, HolderPath, Holding, Kind, Process, Severity, SharedFinding,
 };
 use gpuleak_format::{Device, Frame, Memory, Origin, Role, StackId};
 use serde::Serialize;
 
+use super::fixes::{AdviceLine, SufficientReport};
 use super::model::Site;
 use super::ranks;
 use super::text::{self, size};
-use super::wording;
+use super::wording::{self, replays};
 
 const MOST_SITES: usize = 8;
 const MOST_FRAMES: usize = 64;
@@ -55,7 +57,18 @@ pub struct FindingReport<'a> {
     pub memory: Option<Memory>,
     pub stack: Option<Vec<Site<'a>>>,
     pub evidence: Vec<String>,
+    /// All of `advice_lines`.
     pub advice: String,
+    #[serde(skip)]
+    pub advice_lines: Vec<AdviceLine>,
+    /// What fixing it does to the peak.
+    peak_effect: Option<PeakEffect>,
+    pub peak_effect_text: Option<String>,
+    /// For a fatal failure.
+    pub sufficient_fixes: Option<SufficientReport<'a>>,
+    /// In the order of `process_indexes`.
+    #[serde(skip)]
+    pub in_each_process: Vec<Finding>,
     /// It took the room that a fatal allocation needed.
     pub caused_failure: bool,
 }
@@ -84,22 +97,36 @@ pub struct HoldingReport<'a> {
     pub freed_by_gc_collect: bool,
 }
 
-fn site(process: &Process, site: Option<FrameId>) -> Option<Site<'_>> {
-    site.map(|site| process.stacks.frame(site).into())
+fn advice_lines(finding: &Finding, sufficient: Option<&SufficientReport>) -> Vec<AdviceLine> {
+    let mut lines = vec![AdviceLine::Sentences(wording::advice(&finding.fixes))];
+    for fix in &finding.fixes {
+        if let Fix::Setting { settings, recorded } = fix {
+            let caveats = replays::setting_caveats(settings, recorded).into_iter();
+            lines.push(AdviceLine::Command(replays::setting_line(settings)));
+            lines.extend(caveats.map(|caveat| AdviceLine::Caveat(caveat.into())));
+        }
+    }
+    lines.extend(sufficient.into_iter().flat_map(|found| found.lines.iter().cloned()));
+    lines.retain(|line| !line.text().is_empty());
+    lines
 }
 
 impl<'a> FindingReport<'a> {
     /// With the figures of the process where it is worst.
-    pub fn shared(cases: &[Case<'a>], SharedFinding { finding, processes }: SharedFinding) -> Self {
+    pub fn shared(cases: &[Case<'a>], SharedFinding { finding, processes, others }: SharedFinding) -> Self {
         let mut ranks = Vec::from_iter(processes.iter().filter_map(|&index| cases[index].process.rank));
         ranks.sort_unstable();
         ranks.dedup();
+        let in_each_process = [vec![finding.clone()], others].concat();
         let worst = Self::of(cases[processes[0]].process, finding);
-        Self { ranks, processes: processes.len(), process_indexes: processes, ..worst }
+        Self { ranks, processes: processes.len(), process_indexes: processes, in_each_process, ..worst }
     }
 
     pub fn of(process: &'a Process, finding: Finding) -> Self {
         let sites = finding.sites.iter().take(MOST_SITES);
+        let sufficient_fixes =
+            finding.sufficient_fixes.as_ref().map(|found| SufficientReport::of(found, process));
+        let advice_lines = advice_lines(&finding, sufficient_fixes.as_ref());
         Self {
             process,
             kind: finding.kind,
@@ -114,11 +141,11 @@ impl<'a> FindingReport<'a> {
             bytes_per_iteration: finding.bytes_per_iteration,
             iterations_until_full: finding.iterations_until_full,
             seconds_until_full: finding.seconds_until_full,
-            site: site(process, finding.site()),
+            site: Site::of(process, finding.site()),
             site_id: finding.site(),
             stack_id: finding.stack,
-            sites: sites.map(|&(found, bytes)| SiteBytes { site: site(process, found), bytes }).collect(),
-            library_site: site(process, finding.library_site),
+            sites: sites.map(|&(found, bytes)| SiteBytes { site: Site::of(process, found), bytes }).collect(),
+            library_site: Site::of(process, finding.library_site),
             module: finding.module.clone(),
             holder: finding.holders.first().map(wording::held_by),
             holders: finding.holders.iter().map(wording::held_by).collect(),
@@ -129,7 +156,12 @@ impl<'a> FindingReport<'a> {
                 process.stacks.innermost_first(stack).take(MOST_FRAMES).map(Into::into).collect()
             }),
             evidence: finding.evidence.iter().map(|evidence| wording::evidence(evidence, &finding)).collect(),
-            advice: wording::advice(&finding.fixes),
+            advice: Vec::from_iter(advice_lines.iter().map(AdviceLine::text)).join(" "),
+            advice_lines,
+            peak_effect: finding.peak_effect,
+            peak_effect_text: replays::peak_effect(&finding),
+            sufficient_fixes,
+            in_each_process: Vec::new(),
             caused_failure: finding.caused_failure,
         }
     }
@@ -195,8 +227,8 @@ impl<'a> HoldingReport<'a> {
     pub fn list(case: &Case<'a>, holdings: Vec<Holding>) -> Vec<Self> {
         let process = case.process;
         let row = |holding: Holding| Self {
-            site: site(process, holding.site),
-            library_site: site(process, holding.library_site),
+            site: Site::of(process, holding.site),
+            library_site: Site::of(process, holding.library_site),
             made_in: holding.innermost.map(|frame| process.stacks.frame(frame).file.as_str()),
             held_by: wording::holding(&holding).unwrap_or("holder unknown".into()),
             holder: holding.holder.as_ref().map(wording::held_by),

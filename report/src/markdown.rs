@@ -4,6 +4,7 @@ use gpuleak_analysis::Process;
 
 use super::account::Account;
 use super::findings::{FindingReport, HoldingReport};
+use super::fixes::AdviceLine;
 use super::ignored::Ignored;
 use super::model::{DeviceReport, FailureReport, ProcessReport, Report, Site};
 use super::privacy::Privacy;
@@ -102,10 +103,25 @@ impl MarkdownWriter {
                 self.line(format!("- **And by** {}", self.code(holder)));
             }
             self.line(format!("- **Why:** {}", self.prose(&finding.reasons())));
-            self.line(format!("- **Change:** {}", self.prose(&finding.advice)));
+            self.advice(&finding.advice_lines);
+            if let Some(effect) = &finding.peak_effect_text {
+                self.line(format!("- **Peak:** {}", self.prose(effect)));
+            }
         }
         if findings.len() > DETAILED_FINDINGS {
             self.line(format!("\nThe JSON report has {} more.", findings.len() - DETAILED_FINDINGS));
+        }
+    }
+
+    fn advice(&mut self, lines: &[AdviceLine]) {
+        for (index, line) in lines.iter().enumerate() {
+            self.line(match line {
+                AdviceLine::Sentences(text) if index == 0 => format!("- **Change:** {}", self.prose(text)),
+                AdviceLine::Sentences(text) => format!("- {}", self.prose(text)),
+                AdviceLine::Item(text) => format!("  {}", self.prose(text)),
+                AdviceLine::Command(text) => format!("     {}", self.code(text)),
+                AdviceLine::Caveat(text) => format!("     {}", self.prose(text)),
+            });
         }
     }
 

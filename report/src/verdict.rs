@@ -1,8 +1,11 @@
 //! The verdict on a run, as every report, the live view and `--fail-on` have it.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
+use gpuleak_analysis::what_if::{MOST_EVENTS_FOR_FINDINGS, MOST_REPLAYED_EVENTS};
 use gpuleak_analysis::{
-    Dismissal, Judgement, Kind, NOTABLE_BYTES, Outcome, Process, Reason, Scope, Severity,
+    Dismissal, Judgement, Kind, NOTABLE_BYTES, Outcome, Process, Reason, Scope, Severity, SharedFinding,
 };
 use gpuleak_format::Device;
 use gpuleak_trace::{Trace, TraceSet};
@@ -48,6 +51,7 @@ impl<'a> Verdict<'a> {
     pub fn of(set: &'a TraceSet, scope: &Scope, ignore: &Patterns) -> Result<Self> {
         let cases = set.traces.iter().map(Trace::case).collect::<Result<Vec<_>>>()?;
         let mut judgement = Judgement::of(&cases, scope, !set.has_losses());
+        assess(set, &mut judgement)?;
         let shared = std::mem::take(&mut judgement.findings).into_iter();
         let mut findings = Vec::from_iter(shared.map(|shared| FindingReport::shared(&cases, shared)));
         let ignored = ignore.take_from(&mut findings);
@@ -85,6 +89,25 @@ impl<'a> Verdict<'a> {
         }
         lines
     }
+}
+
+/// Adds to each finding what a replay of its process shows. One replay at a time is in memory.
+fn assess(set: &TraceSet, judgement: &mut Judgement) -> Result<()> {
+    let place = |shared: &SharedFinding| (shared.processes[0], shared.finding.device);
+    let places = BTreeSet::from_iter(
+        judgement.findings.iter().filter(|shared| shared.finding.needs_replay()).map(place),
+    );
+    for (process, device) in places {
+        let others = judgement.findings_of(process);
+        let has_failed = others.iter().any(|finding| finding.device == device && finding.is_fatal_failure());
+        let most_events = if has_failed { MOST_REPLAYED_EVENTS } else { MOST_EVENTS_FOR_FINDINGS };
+        let mut what_if = set.traces[process].what_if(device, most_events)?;
+        what_if.ranks = set.rank_count();
+        for shared in judgement.findings.iter_mut().filter(|shared| place(shared) == (process, device)) {
+            what_if.assess(&mut shared.finding, &others);
+        }
+    }
+    Ok(())
 }
 
 fn headline(outcome: Outcome, findings: &[FindingReport], is_seen: bool) -> String {

@@ -52,6 +52,8 @@ pub enum Command {
     },
     /// Say how a bad run differs from a good one
     Diff(DiffArguments),
+    /// Replay a trace under another allocator setting, on another card, or with a finding fixed
+    WhatIf(WhatIfArguments),
     /// Write a trace in another tool's format
     Export(ExportArguments),
     /// Check what gpuleak needs on this machine, and say how to get what is missing
@@ -192,7 +194,7 @@ pub struct DiffArguments {
     /// The run that does not
     pub bad: PathBuf,
     #[arg(long, value_enum, default_value_t)]
-    pub format: DiffFormat,
+    pub format: PlainFormat,
     /// Also draw the differential flamegraph
     #[arg(short, long, value_name = "FILE.svg")]
     pub output: Option<PathBuf>,
@@ -200,6 +202,32 @@ pub struct DiffArguments {
     #[arg(long, value_name = "N")]
     pub rank: Option<u32>,
     /// The CUDA device with this index, as in 0 or cuda:0 [default: the one with the highest peak]
+    #[arg(long, value_name = "N", value_parser = quantities::device)]
+    pub device: Option<Device>,
+}
+
+#[derive(Args)]
+pub struct WhatIfArguments {
+    /// A run's folder, one process's file, a PyTorch snapshot, or a folder of those
+    pub trace: PathBuf,
+    /// A card of this size, as in 24GiB [default: the one that the job ran on]
+    #[arg(long, value_name = "SIZE", value_parser = quantities::card_size, allow_hyphen_values = true)]
+    pub memory: Option<u64>,
+    /// The whole value of PYTORCH_CUDA_ALLOC_CONF, as in expandable_segments:True. Can be repeated [default: those worth trying]
+    #[arg(long, value_name = "CONF")]
+    pub allocator: Vec<String>,
+    /// The run with this finding fixed, by its number in the report. Can be repeated
+    #[arg(long, value_name = "FINDING", value_parser = quantities::finding_number, allow_hyphen_values = true)]
+    pub without: Vec<usize>,
+    #[arg(long, value_enum, default_value_t)]
+    pub format: PlainFormat,
+    /// The process with this rank [default: the one that ran out of memory, or has the highest peak]
+    #[arg(long, value_name = "N")]
+    pub rank: Option<u32>,
+    /// The process with this id
+    #[arg(long, value_name = "N", conflicts_with = "rank")]
+    pub pid: Option<u32>,
+    /// The CUDA device with this index, as in 0 or cuda:0 [default: chosen in the same way]
     #[arg(long, value_name = "N", value_parser = quantities::device)]
     pub device: Option<Device>,
 }
@@ -236,7 +264,7 @@ pub enum ReportFormat {
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-pub enum DiffFormat {
+pub enum PlainFormat {
     #[default]
     #[value(alias = "txt")]
     Text,

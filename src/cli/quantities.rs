@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gpuleak_analysis::allocator::Card;
 use gpuleak_format::Device;
 
 /// A positive number, times the factor of its unit.
@@ -22,12 +23,31 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a length of time above zero, such as 30s, 500ms, 5m or 1h")
 }
 
-pub fn trace_size(text: &str) -> Result<u64, &'static str> {
+fn bytes(text: &str) -> Option<f64> {
     let units = [("|b", 1.0), ("kb", 1e3), ("mb", 1e6), ("gb", 1e9), ("tb", 1e12)];
     let binary = ["k|kib", "m|mib", "g|gib", "t|tib"].into_iter().zip((1..).map(|power| 1024f64.powi(power)));
-    let bytes = scaled(text, &Vec::from_iter(units.into_iter().chain(binary)))
-        .filter(|bytes| (65_536.0..1e18).contains(bytes));
+    scaled(text, &Vec::from_iter(units.into_iter().chain(binary)))
+}
+
+pub fn trace_size(text: &str) -> Result<u64, &'static str> {
+    let bytes = bytes(text).filter(|bytes| (65_536.0..1e18).contains(bytes));
     bytes.map(|bytes| bytes as u64).ok_or("expected a size of at least 64KiB, such as 500MiB or 2GiB")
+}
+
+/// The digits may be grouped, as gpuleak prints them.
+pub fn card_size(text: &str) -> Result<u64, &'static str> {
+    let has_groups =
+        text.split(',').skip(1).all(|group| group.bytes().take_while(u8::is_ascii_digit).count() == 3);
+    let bytes = bytes(&text.replace(',', if has_groups { "" } else { "." }));
+    let bytes = bytes.filter(|&bytes| (1_048_576.0..=Card::UNLIMITED_BYTES as f64).contains(&bytes));
+    bytes
+        .map(|bytes| bytes as u64)
+        .ok_or("expected a card's size with its unit, from 1MiB to 64TiB, such as 24GiB")
+}
+
+pub fn finding_number(text: &str) -> Result<usize, &'static str> {
+    let number = text.trim().trim_start_matches('#').trim_end_matches('.').parse().ok();
+    number.filter(|&number| number > 0).ok_or("expected a finding's number in the report, such as 1")
 }
 
 pub fn device(text: &str) -> Result<Device, &'static str> {

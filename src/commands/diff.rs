@@ -15,7 +15,7 @@ use gpuleak_report::notices::{self, notices};
 use gpuleak_trace::{NamedPosition, Trace, TraceSet};
 
 use super::choice::{choose_device, choose_process};
-use crate::cli::{DiffArguments, DiffFormat};
+use crate::cli::{DiffArguments, PlainFormat};
 use crate::output::{ProgressLine, check_output, check_svg_name, print, say, write_file};
 use crate::settings::Settings;
 
@@ -48,9 +48,9 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
         new_findings(runs, &comparison).into_iter().map(|found| FindingReport::of(&traces[1].process, found));
     let diff = Diff::new(sides, &comparison, findings.collect(), &settings.ignore);
     print(&match arguments.format {
-        DiffFormat::Text => diff.text(),
-        DiffFormat::Json => diff.json()?,
-        DiffFormat::Markdown => diff.markdown(),
+        PlainFormat::Text => diff.text(),
+        PlainFormat::Json => diff.json()?,
+        PlainFormat::Markdown => diff.markdown(),
     })?;
 
     if let Some(output) = &arguments.output {

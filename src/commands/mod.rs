@@ -7,9 +7,11 @@ mod helpers;
 mod read;
 mod results;
 mod trace;
+mod what_if;
 
 pub use attach::attach;
 pub use diff::diff;
 pub use helpers::run_helper;
 pub use read::{completions, export, flamegraph, report};
 pub use trace::trace;
+pub use what_if::what_if;

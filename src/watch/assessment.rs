@@ -213,7 +213,13 @@ impl Assessment {
                     ..inventory::site(report.process, report.site_id, report.stack_id.or(stack))
                 },
                 why: inert(&report.reasons()),
-                advice: inert(&report.advice),
+                advice: inert(
+                    &[report.advice.as_str()]
+                        .into_iter()
+                        .chain(report.peak_effect_text.as_deref())
+                        .collect::<Vec<_>>()
+                        .join(" "),
+                ),
             }
         };
         self.findings = verdict.findings.iter().map(finding).collect();

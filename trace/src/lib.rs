@@ -11,6 +11,7 @@ mod thinning;
 mod timelines;
 mod trace;
 pub mod untraced;
+mod what_if;
 
 pub use moment::{Moment, NamedPosition};
 pub use origin::{classify, own_in_snapshots};

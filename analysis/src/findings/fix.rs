@@ -4,6 +4,7 @@ use gpuleak_format::Device;
 use gpuleak_libraries::Remedy;
 
 use super::Kind;
+use crate::allocator::AllocatorSettings;
 use crate::paths::Path;
 
 /// A path in a fix leads to the container, variable or object that the fix is about.
@@ -74,6 +75,11 @@ pub enum Fix {
     },
     LargestBatchFirst,
     Allocator(ReserveSetting),
+    /// A replay has shown that it helps.
+    Setting {
+        settings: Box<AllocatorSettings>,
+        recorded: Box<AllocatorSettings>,
+    },
     DelayOptimizerState,
     FreeBeforePeak,
     // For a failed allocation.
@@ -92,9 +98,8 @@ pub enum Fix {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReserveSetting {
-    ExpandableSegments,
-    /// PyTorch 2.0 has no expandable segments.
-    MaxSplitSize,
+    /// A replay puts the setting that helps in its place.
+    BestByReplay,
     AlreadyExpandable,
     SharePool,
 }

@@ -13,6 +13,7 @@ use gpuleak_format::{Device, Memory, StackId};
 use serde::Serialize;
 
 use crate::paths::{Path, Tensor};
+use crate::what_if::{Blocks, Excess, PeakEffect, SufficientFixes, Until};
 use crate::{Case, FrameId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -78,6 +79,10 @@ pub struct Finding {
     pub fixes: Vec<Fix>,
     /// It took the room that a fatal allocation needed.
     pub caused_failure: bool,
+    pub(crate) excess: Vec<Excess>,
+    /// These two come from a replay.
+    pub peak_effect: Option<PeakEffect>,
+    pub sufficient_fixes: Option<SufficientFixes>,
 }
 
 impl Kind {
@@ -156,6 +161,9 @@ impl Finding {
             evidence: Vec::new(),
             fixes: Vec::new(),
             caused_failure: false,
+            excess: Vec::new(),
+            peak_effect: None,
+            sufficient_fixes: None,
         }
     }
 
@@ -168,6 +176,11 @@ impl Finding {
         let largest = at_site.max_by_key(|&&(stack, size)| (size, Reverse(stack)));
         self.library_site = largest.and_then(|&(stack, _)| stacks.library_site(stack));
         self
+    }
+
+    /// Once it is fixed, these blocks last only so long.
+    pub(crate) fn add_excess(&mut self, blocks: Blocks, until: Until) {
+        self.excess.push(Excess { blocks, until });
     }
 
     pub(crate) fn add_fixes(&mut self, fixes: impl IntoIterator<Item = Fix>) {

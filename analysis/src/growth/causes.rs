@@ -200,6 +200,9 @@ impl<'a> Cause<'a> {
             .made_at(case, self.simultaneous().flat_map(Pile::blocks));
         finding.holders = self.holders(case, &references);
         finding.tensor = Tensor::largest_of(references.iter().take(1).flat_map(Reference::holders));
+        for pile in &self.piles {
+            pile.add_as_excess(&mut finding);
+        }
         let is_leak = !matches!(self.ruling, Ruling::Fault(Severity::Waste, _));
         if is_leak {
             // Piles in another loop count for their share of this one's turns.

@@ -7,9 +7,11 @@ use super::groups::{Basis, Group};
 use super::history::turns_of;
 pub use super::history::{History, Shape};
 use super::pile_holders::PileHolders;
+use crate::Finding;
 use crate::loops::{Loop, Unit};
 use crate::survey::Lifetime;
 use crate::thresholds::{BETWEEN_COPIES, FEWEST_WEAK_RISES, MOST, SAME_PACE};
+use crate::what_if::{Blocks, Until};
 use crate::{Case, Failure, total};
 
 pub struct Pile<'a> {
@@ -70,6 +72,14 @@ impl<'a> Pile<'a> {
             lives: lives.into(),
             holders: PileHolders::default(),
         }
+    }
+
+    /// Once it is fixed, each block goes with its turn, and a tensor that only got longer is not made.
+    pub fn add_as_excess(&self, finding: &mut Finding) {
+        let stacks = self.lives.iter().map(|life| life.block.stack).collect();
+        let is_copied = self.history.is_enlarged || self.history.is_rebuilt;
+        let until = if is_copied { Until::NeverMade } else { Until::EndOfTurn(self.history.unit) };
+        finding.add_excess(Blocks::MadeBy(stacks), until);
     }
 
     pub fn within<'b>(&self, case: &Case<'b>) -> &'b Loop {

@@ -44,6 +44,11 @@ impl TurnStarts {
         self.listed.partition_point(|&start| start <= position) as u64
     }
 
+    /// Where the listed turn after that one begins.
+    pub fn next_after(&self, position: Position) -> Option<Position> {
+        self.listed.get(self.turn_at(position) as usize).copied()
+    }
+
     pub fn last_turn(&self) -> u64 {
         self.listed.len() as u64
     }

@@ -172,14 +172,14 @@ impl Case<'_> {
         let stacks = &self.process.stacks;
         let catalog = &self.process.catalog;
         let context = catalog.context(details);
-        let phase = self.phase_of(&Block { stack, details, born: position, ..Block::default() });
+        let block = Block { stack, details, born: position, ..Block::default() };
+        let phase = self.phase_of(&block);
         let has_steps = self.marks.iter().any(|mark| mark.kind == MarkKind::Step);
         let is_training = matches!(phase, Some(Phase::Forward | Phase::Backward | Phase::Optimizer));
         let (operation, node) = self.operation_of(stack, details);
         Work {
             phase,
-            is_in_loss: stacks.is_in(stack, Activity::Loss) && phase != Some(Phase::Building)
-                || node.is_some_and(is_loss_node),
+            is_in_loss: self.is_in_loss(&block, phase),
             step: (has_steps && is_training).then(|| self.steps_in(0..position + 1) as u64 + 1),
             module: context.and_then(|context| ModuleName::of(context.module, catalog)),
             node: node.map(Into::into),
@@ -190,8 +190,14 @@ impl Case<'_> {
         }
     }
 
+    pub(crate) fn is_in_loss(&self, block: &Block, phase: Option<Phase>) -> bool {
+        let has_loss_node = || self.operation_of(block.stack, block.details).1.is_some_and(is_loss_node);
+        self.process.stacks.is_in(block.stack, Activity::Loss) && phase != Some(Phase::Building)
+            || phase == Some(Phase::Backward) && has_loss_node()
+    }
+
     /// A forward with gradients off is an evaluation, unless PyTorch itself has turned them off for a moment.
-    fn phase_of(&self, block: &Block) -> Option<Phase> {
+    pub(crate) fn phase_of(&self, block: &Block) -> Option<Phase> {
         let stacks = &self.process.stacks;
         let flags = self.process.catalog.flags(block.details);
         let is_in = |activity| stacks.is_in(block.stack, activity);

@@ -5,6 +5,7 @@ use gpuleak_libraries::Activity;
 
 use super::references::{Reference, variables};
 use crate::thresholds::{DOMINANT, STRAY};
+use crate::what_if::{Blocks, Until};
 use crate::{Accounts, Case, Dismissal, Evidence, Finding, Fix, HeldBy, Kind, PlacedScan, Reason, Severity};
 
 /// Where CUDA puts what is made with no device set.
@@ -87,6 +88,7 @@ fn stray(case: &Case, own: Device, device: Device) -> Finding {
         let named = variables(fullest, &blocks).into_iter().filter(is_named);
         finding.holders.extend(named.map(|reference| HeldBy::Path(reference.path())));
     }
+    finding.add_excess(Blocks::All, Until::NeverMade);
     finding.evidence.push(Evidence::Strayed { own, allocations: peaks.allocations });
     finding.fixes.push(match case.process.stacks.is_in(stack, Activity::Load) {
         true => Fix::LoadOnOwnDevice(own),

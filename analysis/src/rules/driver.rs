@@ -132,6 +132,9 @@ fn finding(case: &Case, pile: &Pile) -> Finding {
     finding.stack = Some(pile.stack);
     finding.library = library.map(|native| native.library.clone());
     finding.memory = Some(pile.lives[0].block.memory);
+    if finding.memory != Some(Memory::Pinned) {
+        pile.add_as_excess(&mut finding);
+    }
     let call = stacks.innermost_first(pile.stack).next().map(|frame| frame.function.clone());
     finding.evidence.push(Evidence::DriverRose {
         call,

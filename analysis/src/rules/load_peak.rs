@@ -5,6 +5,7 @@ use gpuleak_format::{Device, MarkKind};
 use super::Accounts;
 use crate::survey::marks_in;
 use crate::thresholds::{FEWEST_ITERATIONS, LOAD_PEAK};
+use crate::what_if::{Blocks, Until};
 use crate::{Case, Evidence, Finding, Fix, Kind, Severity};
 
 pub fn account(case: &Case, device: Device, accounts: &mut Accounts) {
@@ -33,5 +34,6 @@ pub fn account(case: &Case, device: Device, accounts: &mut Accounts) {
         otherwise_bytes,
     });
     finding.fixes.push(Fix::LoadOnCpu { holders: Vec::new() });
+    finding.add_excess(Blocks::LoadedUntil(load.released), Until::NeverMade);
     accounts.findings.push(finding);
 }

@@ -59,7 +59,7 @@ pub fn account(case: &Case, device: Device, accounts: &mut Accounts) {
     } else {
         finding.fixes.push(Fix::LargestBatchFirst);
         if !last.into_iter().any(|segment| segment.expandable) {
-            finding.fixes.push(Fix::Allocator(setting_for(case)));
+            finding.fixes.push(Fix::Allocator(ReserveSetting::BestByReplay));
         }
     }
     accounts.findings.push(finding);
@@ -79,9 +79,4 @@ pub fn growth_sites(case: &Case, device: Device, bytes: u64) -> Vec<(StackId, u6
     let grown = total(uses.iter().map(|(_, used)| used.reserved_bytes)).max(1);
     let share = |own: u64| (u128::from(own) * u128::from(bytes) / u128::from(grown)) as u64;
     uses.iter().map(|(stack, used)| (*stack, share(used.reserved_bytes))).collect()
-}
-
-pub fn setting_for(case: &Case) -> ReserveSetting {
-    let is_old = case.process.packages.get("torch").is_some_and(|torch| torch.version.starts_with("2.0."));
-    if is_old { ReserveSetting::MaxSplitSize } else { ReserveSetting::ExpandableSegments }
 }

@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 
 use super::Accounts;
 use crate::thresholds::FEWEST_WASTED_STREAMS;
+use crate::what_if::{Blocks, Until};
 use crate::{Case, Evidence, Finding, Fix, HeldBy, Kind, NativeOwner, Severity, total};
 
 pub fn account(case: &Case, device: Device, accounts: &mut Accounts) {
@@ -35,6 +36,7 @@ pub fn account(case: &Case, device: Device, accounts: &mut Accounts) {
     finding.holders.push(HeldBy::NoPath(NativeOwner::Workspaces));
     finding.evidence.push(Evidence::WorkspacePerStream { streams: streams.len() as u64 });
     finding.fixes.push(Fix::ReuseStream);
+    finding.add_excess(Blocks::BornAt(further.iter().map(|block| block.born).collect()), Until::NeverMade);
     accounts.explain(further.iter().map(|block| block.born));
     accounts.findings.push(finding);
 }

@@ -149,6 +149,10 @@ impl Survey {
         before(span.end).saturating_sub(before(span.start)) as u64
     }
 
+    pub(crate) fn working_iteration_starts(&self) -> &[Position] {
+        &self.working_iterations
+    }
+
     pub(crate) fn working_iterations_in(&self, span: Range<Position>) -> u64 {
         let before = |position| self.working_iterations.partition_point(|&start| start < position);
         before(span.end).saturating_sub(before(span.start)) as u64

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from types import FrameType, ModuleType
 
+from . import allocator_calls
 from .marks import Marker
 from .wrapping import Finish, wrap
 
@@ -27,6 +28,7 @@ def hook(marker: Marker, torch: ModuleType) -> None:
     wrap(torch.autograd.profiler, "_prepare_profiler", marker.safely(before_profiler, marker))
 
     hook_private_pools(marker, torch)
+    allocator_calls.hook(marker, torch)
 
     # A forked worker ends with `os._exit`, which runs multiprocessing's finalizers but not `atexit`.
     from multiprocessing import util

@@ -70,8 +70,8 @@ class CallerHider:
         return saved_as(object)
 
 
-def wrap(owner: object, name: str, start: Start) -> None:
-    """Calls `start` with the first argument before each call of `owner.name`.
+def wrap(owner: object, name: str, start: Start, passes_all: bool = False) -> None:
+    """Calls `start` with the first argument before each call of `owner.name`, or with all positional ones.
 
     If that returns a function, it is told afterwards whether the call succeeded.
     """
@@ -84,7 +84,7 @@ def wrap(owner: object, name: str, start: Start) -> None:
         "_gpuleak_hide_caller": CallerHider(),
     }
     code = model.__code__
-    exec(compile(wrapper_source(code), HIDDEN_FILE, "exec", dont_inherit=True), namespace)
+    exec(compile(wrapper_source(code, passes_all), HIDDEN_FILE, "exec", dont_inherit=True), namespace)
     wrapper = namespace["wrapper"]
     wrapper.__code__ = wrapper.__code__.replace(co_varnames=code.co_varnames, co_nlocals=code.co_nlocals)
     wrapper.__defaults__, wrapper.__kwdefaults__ = model.__defaults__, model.__kwdefaults__
@@ -98,7 +98,7 @@ def takes_anything(*args: object, **kwargs: object) -> None:
     pass
 
 
-def wrapper_source(code: CodeType) -> str:
+def wrapper_source(code: CodeType, passes_all: bool) -> str:
     named, star, double_star = inspect.getargs(code)
     positional, keywords = named[: code.co_argcount], named[code.co_argcount :]
     rest, options = [star] if star else [], [double_star] if double_star else []
@@ -110,7 +110,7 @@ def wrapper_source(code: CodeType) -> str:
     firsts = [*positional, *(f"{name}[0] if {name} else None" for name in rest), "None"]
     return WRAPPER.format(
         parameters=", ".join(parameters),
-        first=firsts[0],
+        first=f"[{', '.join([*positional, *starred])}]" if passes_all else firsts[0],
         arguments=", ".join([*positional, *starred, *(f"{key}={key}" for key in keywords), *double_starred]),
         names=", ".join([*positional, *rest, *keywords, *options]),
     )

@@ -94,7 +94,8 @@ fn finding(finding: &FindingReport, one_of_many: bool) -> Value {
         "other_holders": finding.holders.get(1..).unwrap_or_default(),
         "tensor": finding.tensor,
         "why": finding.reasons(),
-        "advice": finding.advice,
+        "advice": finding.advice_lines,
+        "peak": finding.peak_effect_text,
     })
 }
 

@@ -1,7 +1,7 @@
 //! What was live at a peak or a failure, by role and by module. The fields are the JSON format.
 
 use gpuleak_analysis::{
-    BlockGroup, Breakdown, Case, FrameId, MergedModules, ModuleName, ModuleUse, Part, Phase, Process, Role,
+    BlockGroup, Breakdown, Case, MergedModules, ModuleName, ModuleUse, Part, Phase, Process, Role,
     RoleBytes, ShapeOrigin, Work,
 };
 use gpuleak_format::Details;
@@ -142,10 +142,6 @@ impl From<&ModuleName> for ModuleNameReport {
     }
 }
 
-fn site(process: &Process, frame: Option<FrameId>) -> Option<Site<'_>> {
-    frame.map(|frame| process.stacks.frame(frame).into())
-}
-
 fn operation(process: &Process, work: &Work) -> Option<String> {
     work.node
         .as_deref()
@@ -273,7 +269,7 @@ impl<'a> WorkReport<'a> {
             step: work.step,
             module: work.module.as_ref().map(Into::into),
             operation: operation(process, &work),
-            library_site: site(process, work.library_site),
+            library_site: Site::of(process, work.library_site),
             tensor: work.tensor.as_ref().map(wording::tensor),
             source: work,
         }
@@ -302,7 +298,7 @@ impl<'a> GroupReport<'a> {
     fn of(process: &'a Process, group: &BlockGroup, names_model: bool) -> Self {
         let work = &group.work;
         let operation = operation(process, work);
-        let site = site(process, work.site);
+        let site = Site::of(process, work.site);
         let holder = group.holder.as_ref().map(wording::path);
         let module = group.module.as_ref().map(|module| module_label(module, group.layers, names_model));
         let is_made = !Role::MODEL_STATE.contains(&group.role) && group.role != Role::Workspaces;
@@ -333,7 +329,7 @@ impl<'a> GroupReport<'a> {
             phase: work.phase.map(Phase::name),
             operation,
             site,
-            library_site: self::site(process, work.library_site),
+            library_site: Site::of(process, work.library_site),
             tensor: work.tensor.as_ref().map(wording::tensor),
             holder,
             is_one_tensor: text::size(group.largest.size) == text::size(group.bytes),

@@ -73,7 +73,7 @@ impl<'a> FailureReport<'a> {
         Self {
             gaps_matter: failure.do_gaps_matter(),
             at: failure.mark.to_string(),
-            site: process.stacks.site(failure.mark.stack).map(|site| process.stacks.frame(site).into()),
+            site: Site::of(process, process.stacks.site(failure.mark.stack)),
             requested_bytes: failure.requested_bytes,
             fatal: failure.is_fatal,
             live_bytes: failure.live_bytes,

@@ -11,7 +11,7 @@ use anyhow::Result;
 pub use breakdown::{BreakdownReport, GroupReport, LayersRow, ModuleNameReport, Roles, WorkReport};
 pub use device::{DeviceReport, PeakReport, UsageReport};
 pub use failure::{CacheReport, FailureReport};
-use gpuleak_analysis::{Process, Scope};
+use gpuleak_analysis::{FrameId, Process, Scope};
 use gpuleak_format::{Ending, Frame, Losses, MarkKind};
 use gpuleak_trace::{Trace, TraceSet};
 pub use mark::MarkReport;
@@ -91,6 +91,12 @@ pub struct Site<'a> {
     /// For a native frame.
     #[serde(skip_serializing_if = "Option::is_none")]
     library: Option<&'a str>,
+}
+
+impl<'a> Site<'a> {
+    pub fn of(process: &'a Process, frame: Option<FrameId>) -> Option<Self> {
+        frame.map(|frame| process.stacks.frame(frame).into())
+    }
 }
 
 impl<'a> Report<'a> {

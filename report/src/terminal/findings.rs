@@ -3,6 +3,7 @@
 use gpuleak_analysis::Severity;
 
 use crate::findings::FindingReport;
+use crate::fixes::AdviceLine;
 use crate::text::{self, WIDTH, inert, size};
 
 /// Further findings get a line each.
@@ -25,11 +26,12 @@ pub fn list(findings: &[FindingReport], one_of_many: bool, lines: &mut Vec<Strin
             let holder =
                 finding.holder.as_ref().map_or(String::new(), |holder| format!(", held by {holder}"));
             let site = text::site(finding.site.map(|site| site.frame));
-            field(
-                "",
-                &format!("{site}{holder}. {}", finding.evidence.last().map_or("", String::as_str)),
-                lines,
-            );
+            let evidence = finding.evidence.last().map_or("", String::as_str);
+            let effect = finding.peak_effect_text.as_deref().filter(|_| finding.sufficient_fixes.is_none());
+            field("", &format!("{site}{holder}. {evidence} {}", effect.unwrap_or_default()), lines);
+            if finding.sufficient_fixes.is_some() {
+                advise(finding, lines);
+            }
         }
     }
     if findings.len() > LISTED {
@@ -64,7 +66,27 @@ fn describe(finding: &FindingReport, lines: &mut Vec<String>) {
         field("and by", holder, lines);
     }
     field("why", &finding.reasons(), lines);
-    field("change", &finding.advice, lines);
+    advise(finding, lines);
+    if let Some(effect) = &finding.peak_effect_text {
+        field("peak", effect, lines);
+    }
+}
+
+fn advise(finding: &FindingReport, lines: &mut Vec<String>) {
+    let margin = " ".repeat(MARGIN);
+    for (index, line) in finding.advice_lines.iter().enumerate() {
+        let text = inert(line.text());
+        match line {
+            AdviceLine::Sentences(_) if index == 0 => field("change", &text, lines),
+            AdviceLine::Sentences(_) => lines.push(text::wrapped(&margin, &text)),
+            AdviceLine::Item(_) => {
+                let (number, text) = text.split_once(' ').unwrap_or_default();
+                lines.push(text::wrapped(&format!("{margin}{number} "), text));
+            }
+            AdviceLine::Command(_) => lines.push(format!("{margin}   {text}")),
+            AdviceLine::Caveat(_) => lines.push(text::wrapped(&format!("{margin}   "), &text)),
+        }
+    }
 }
 
 fn field(label: &str, value: &str, lines: &mut Vec<String>) {

@@ -150,6 +150,7 @@ fn sentence(fix: &Fix, subjects: &[String]) -> String {
         }
         Fix::LargestBatchFirst => "Run the largest batch first, or pad batches to a few sizes.".into(),
         Fix::Allocator(setting) => allocator(*setting).into(),
+        Fix::Setting { .. } => "Of the allocator's settings, a replay shows that this helps most:".into(),
         Fix::DelayOptimizerState => "Keep the optimizer's state on the CPU until the first step, or lower the first step's peak.".into(),
         Fix::FreeBeforePeak => "Free what the site makes before the peak, or make it on the CPU.".into(),
         Fix::NothingIfExpected => "Nothing to change, if the job expects this error.".into(),
@@ -236,11 +237,8 @@ fn native(owner: NativeOwner) -> &'static str {
 
 fn allocator(setting: ReserveSetting) -> &'static str {
     match setting {
-        ReserveSetting::ExpandableSegments => {
-            "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets PyTorch use the pieces."
-        }
-        ReserveSetting::MaxSplitSize => {
-            "Try PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:32, or PyTorch 2.1 or later, which has expandable segments."
+        ReserveSetting::BestByReplay => {
+            "Run gpuleak what-if on the trace, to see which allocator setting helps."
         }
         ReserveSetting::AlreadyExpandable => {
             "The segments are expandable already: allocate what lasts first, and on one stream."

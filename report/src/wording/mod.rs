@@ -4,6 +4,7 @@ mod dismissals;
 mod evidence;
 mod fixes;
 mod holders;
+pub mod replays;
 mod roles;
 
 pub use dismissals::{doubt, reason};

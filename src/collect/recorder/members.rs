@@ -96,6 +96,7 @@ impl Recorder {
             let empty = || Unallocated { position, device, state_bytes: Some(0), ..Unallocated::default() };
             let sum = sums.entry(device).or_insert_with(empty);
             sum.gradient_bytes = sum.gradient_bytes.saturating_add(weight.gradient_bytes);
+            sum.step_bytes = sum.step_bytes.saturating_add(weight.step_bytes);
             sum.state_bytes =
                 sum.state_bytes.zip(weight.state_bytes).map(|(sum, more)| sum.saturating_add(more));
             if !sum.optimizers.contains(&weight.optimizer) {

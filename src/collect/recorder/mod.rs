@@ -10,8 +10,8 @@ use gpuleak_format::clock::now_ns;
 use gpuleak_format::ring::Consumer;
 use gpuleak_format::wire::{Action, Counters, DriverCall, Key, Message, Record, Report, Request, Reserves};
 use gpuleak_format::{
-    Allocator, Change, Details, Device, Ending, Fact, FailedRequest, Identity, Layer, MarkKind, Memory,
-    NO_STACK, Obstacle, Remark,
+    Allocator, AllocatorCall, Change, Details, Device, Ending, Fact, FailedRequest, Identity, Layer,
+    MarkKind, Memory, NO_STACK, Obstacle, PlacedCall, Remark,
 };
 use gpuleak_report::notices;
 use rustc_hash::FxHashMap;
@@ -27,6 +27,9 @@ use super::{Outcome, processes};
 use crate::run_folder::RunFolder;
 use crate::symbols::{Library, Symbol};
 use crate::system::machine;
+
+/// A replay infers later calls of `empty_cache` from the reserve.
+const MOST_ALLOCATOR_CALLS: usize = 100_000;
 
 /// An agent's request for uprobes.
 pub struct ProbeRequest {
@@ -299,6 +302,7 @@ impl Recorder {
             Message::Cell { path, name, source } => _ = self.stacks.places.cells.insert(path, (name, source)),
             Message::Scan(scan) => self.journal.scan(&scan),
             Message::Census(census) => self.census(&census),
+            Message::AllocatorCall(call) => self.allocator_call(call),
             Message::PoolBegins => {
                 if let Some(span) = self.pool_scopes.begin(self.journal.ledger.position()) {
                     self.journal.state(Fact::PoolSpan(span));
@@ -309,6 +313,14 @@ impl Recorder {
                     self.journal.state(Fact::PoolSpan(span));
                 }
             }
+        }
+    }
+
+    fn allocator_call(&mut self, call: AllocatorCall) {
+        let placed = PlacedCall { position: self.journal.ledger.position(), call };
+        let known = &self.journal.process.allocator_calls;
+        if known.len() < MOST_ALLOCATOR_CALLS && known.last() != Some(&placed) {
+            self.journal.state(Fact::AllocatorCall(placed));
         }
     }
 

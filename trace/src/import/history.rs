@@ -7,10 +7,11 @@ use anyhow::Result;
 use gpuleak_analysis::{Ledger, MarkBook};
 use gpuleak_format::file::Writer;
 use gpuleak_format::{
-    Change, Device, DeviceKeyframe, Ending, Event, Fact, FailedRequest, Mark, MarkKind, NO_STACK, Note,
-    Snapshot,
+    AllocatorCall, Change, Device, DeviceKeyframe, Ending, Event, Fact, FailedRequest, Mark, MarkKind,
+    NO_STACK, Note, PlacedCall, Room, Snapshot,
 };
 
+use super::first_segments::first_segments;
 use super::snapshot::{Action, Contents};
 
 /// The allocator rounds each request up to a multiple of it.
@@ -40,6 +41,9 @@ fn start(contents: &mut Contents) -> Ledger {
             Action::FreeCompleted | Action::Fail | Action::Step => {}
         }
     }
+    let sizes = live.iter().map(|(key, (size, ..))| (*key, *size)).collect();
+    let segments = first_segments(contents, &sizes);
+    contents.state(Fact::FirstSegments(segments));
     let mut ledger = Ledger::default();
     let mut apply = |device, change| _ = ledger.apply(&Event { time_us: 0, device, change });
     for (device, bytes) in reserved {
@@ -100,7 +104,14 @@ pub fn write(mut contents: Contents, out: impl Write) -> Result<()> {
             }
             Action::Reserve => vec![Change::Reserved { bytes: totals.reserved.saturating_add(entry.size) }],
             Action::Release => vec![Change::Reserved { bytes: totals.reserved.saturating_sub(entry.size) }],
-            Action::FreeCompleted => continue,
+            Action::FreeCompleted => {
+                let call = AllocatorCall::CompleteFree { device, address };
+                writer.note(&Note::Fact(Fact::AllocatorCall(PlacedCall {
+                    position: ledger.position(),
+                    call,
+                })))?;
+                continue;
+            }
             Action::Fail | Action::Step => {
                 let request = (entry.action == Action::Fail).then_some(FailedRequest {
                     device,
@@ -136,8 +147,13 @@ pub fn write(mut contents: Contents, out: impl Write) -> Result<()> {
     for (device, address) in Vec::from_iter(listed.filter(|key| !contents.live.contains_key(key))) {
         writer.event(&Event { time_us: ledger.time_us(), device, change: Change::Free { address } })?;
     }
-    let ends_in_failure = contents.history.last().is_some_and(|entry| entry.action == Action::Fail);
-    writer.snapshot(&Snapshot { mark: ends_in_failure.then_some(MarkKind::Oom), ..contents.segments })?;
+    let last = contents.history.iter().rfind(|entry| entry.action != Action::FreeCompleted);
+    let failure = last.filter(|entry| entry.action == Action::Fail);
+    let room = failure.zip(contents.free_at_failure).map(|(entry, free_bytes)| Room {
+        limit_bytes: ledger.totals(entry.device).reserved.saturating_add(free_bytes),
+        free_bytes,
+    });
+    writer.snapshot(&Snapshot { mark: failure.map(|_| MarkKind::Oom), room, ..contents.segments })?;
     writer.note(&Note::Fact(Fact::Ended(Ending::Detached)))?;
     writer.flush()?;
     Ok(writer.output().flush()?)

@@ -1,5 +1,6 @@
 //! Opens a snapshot of PyTorch's as a trace, in a temporary file.
 
+mod first_segments;
 mod history;
 mod other_files;
 mod pickle;

@@ -14,7 +14,7 @@ const NO_RESERVES: &str = "the history shows no segment being allocated; if skip
 const NO_RELEASES: &str = "the history lacks the frees of segments (skip_actions), so the reserved figures \
     before its end are wrong";
 
-/// Afterwards the history has no `Action::FreeCompleted`.
+/// Afterwards an `Action::FreeCompleted` is left only for a block that had to wait.
 pub fn repair(contents: &mut Contents) {
     let mut notices = Vec::new();
     let failures = count_of(&contents.history, Action::Fail);
@@ -75,7 +75,19 @@ fn choose_frees(contents: &mut Contents) -> bool {
             entry.action = Action::Free;
         }
     }
-    contents.history.retain(|entry| entry.action != Action::FreeCompleted);
+    let mut last_requested = FxHashMap::default();
+    contents.history.retain(|entry| match entry.action {
+        Action::FreeCompleted => last_requested.remove(&entry.device) != Some(entry.address),
+        Action::Free => {
+            last_requested.insert(entry.device, entry.address);
+            true
+        }
+        Action::Alloc => {
+            last_requested.remove(&entry.device);
+            true
+        }
+        _ => true,
+    });
 
     // Nothing says when these stopped being live, and to the end they would look like a leak.
     let mut waiting = FxHashSet::default();
@@ -122,7 +134,8 @@ fn sound_start(history: &[Entry]) -> Result<usize, &'static str> {
 
 /// Any other mark would show the end's figures as its own.
 fn keep_only_last_failure(history: &mut Vec<Entry>) {
-    let last = history.iter().rfind(|entry| entry.action != Action::Step).copied();
+    let last =
+        history.iter().rfind(|entry| !matches!(entry.action, Action::Step | Action::FreeCompleted)).copied();
     *history = Vec::from_iter(last.filter(|entry| entry.action == Action::Fail));
 }
 

@@ -48,6 +48,8 @@ pub struct Entry {
     pub stack: StackId,
     pub details: Details,
     pub time_us: Option<u64>,
+    /// It maps or unmaps pages of an expandable segment.
+    pub is_mapping: bool,
 }
 
 impl Entry {
@@ -69,6 +71,8 @@ pub struct Contents {
     pub live: FxHashMap<(Device, u64), (u64, StackId, Details)>,
     pub history: Vec<Entry>,
     pub has_segment_with_frames: bool,
+    /// What the driver had left at the last failure, if that is why it failed.
+    pub free_at_failure: Option<u64>,
     ownership: Option<Ownership>,
     frames: FxHashMap<(String, Option<u32>, String), FrameId>,
     stacks: FxHashMap<(StackId, FrameId), StackId>,
@@ -159,6 +163,7 @@ impl Contents {
                     stack: NO_STACK,
                     details: Details::default(),
                     time_us: Some(time),
+                    is_mapping: false,
                 });
             }
             // Within a device, the order of the list holds even if the clock went back.
@@ -260,7 +265,8 @@ impl Contents {
 
     fn entry(&mut self, device: Device, entry: Data) -> Option<()> {
         self.take_room()?;
-        let action = match entry.text_at("action")? {
+        let name = entry.text_at("action")?;
+        let action = match name {
             "alloc" => Action::Alloc,
             "free_requested" => Action::Free,
             "free_completed" => Action::FreeCompleted,
@@ -273,6 +279,9 @@ impl Contents {
         let stack = if matches!(action, Action::Alloc | Action::Fail) { self.stack(entry) } else { NO_STACK };
         let address = entry.number_at("addr").unwrap_or(0);
         let size = entry.number_at("size")?.min(LARGEST_SIZE);
+        if action == Action::Fail {
+            self.free_at_failure = entry.number_at("device_free").filter(|free| *free < size);
+        }
         let details = self.details(Some(size), entry.number_at("stream"));
         self.history.push(Entry {
             action,
@@ -282,6 +291,7 @@ impl Contents {
             stack,
             details,
             time_us: entry.number_at("time_us").filter(|time| *time > 0),
+            is_mapping: name.ends_with("map"),
         });
         Some(())
     }

@@ -122,6 +122,10 @@ impl TraceSet {
         bail!("{folders}: {NOTHING_TO_OPEN}{notices}")
     }
 
+    pub fn rank_count(&self) -> u64 {
+        std::collections::BTreeSet::from_iter(self.traces.iter().filter_map(|trace| trace.rank)).len() as u64
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.traces.iter().map(|trace| trace.path.as_path())
     }

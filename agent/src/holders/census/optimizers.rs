@@ -2,7 +2,7 @@
 
 use gpuleak_format::Member;
 use gpuleak_format::census::{Lacking, TensorOwner};
-use gpuleak_libraries::training::{RESIZED_WEIGHT_ATTRIBUTES, state_tensors};
+use gpuleak_libraries::training::{RESIZED_WEIGHT_ATTRIBUTES, optimizer_tensors};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::super::kinds::{Kind, module_of};
@@ -96,15 +96,19 @@ impl<'a> Lister<'a, '_> {
         }
         let namespace = weight.namespace()?;
         let has_own_size = RESIZED_WEIGHT_ATTRIBUTES.iter().all(|name| namespace.entry(name).is_none());
-        let is_set = |option: &std::ffi::CStr| group.entry(option).is_some_and(Object::is_nonzero);
+        let option = |name: &std::ffi::CStr| {
+            group.entry(name).filter(|value| value.class_name() != "NoneType").map(Object::is_nonzero)
+        };
         let mut classes = optimizer.class().lineage();
-        let copies = classes.find_map(|class| state_tensors(module_of(class)?, &class.name(), is_set));
-        let needed = copies.filter(|_| has_own_size).map(|copies| copies.saturating_mul(bytes));
+        let tensors = classes.find_map(|class| optimizer_tensors(module_of(class)?, &class.name(), option));
+        let tensors = tensors.filter(|_| has_own_size);
+        let needed = tensors.as_ref().map(|tensors| tensors.state.saturating_mul(bytes));
         Some(Lacking {
             weight: address,
             optimizer: optimizer.class_name(),
             gradient_bytes: if has_gradient || !has_own_size { 0 } else { bytes },
             state_bytes: needed.map(|needed| needed.saturating_sub(state.unwrap_or(0))).or(state.map(|_| 0)),
+            step_bytes: tensors.map_or(0, |tensors| tensors.during_step.saturating_mul(bytes)),
         })
     }
 }

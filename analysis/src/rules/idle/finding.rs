@@ -1,12 +1,14 @@
 //! The finding for idle blocks: its kind, holders, evidence and fixes.
 
-use gpuleak_format::Unused;
+use gpuleak_format::{Block, MarkKind, Position, Role, Unused};
 
 use super::{Idle, Search, Sign};
 use crate::paths::{Tensor, optimizer_of};
 use crate::rules::fixes;
 use crate::rules::references::Reference;
+use crate::scans::Hold;
 use crate::thresholds::{FEWEST_STEPS, SIGNIFICANT};
+use crate::what_if::{Blocks, Until};
 use crate::{Evidence, Finding, Fix, HeldBy, Kind, Severity};
 
 impl Search<'_> {
@@ -47,7 +49,55 @@ impl Search<'_> {
         });
         finding.evidence.extend(in_cycle.then_some(Evidence::AlsoInCycle));
         finding.add_fixes(self.fixes(idle, &named, in_cycle));
+        self.add_excess(idle, &mut finding);
         finding
+    }
+
+    fn add_excess(&self, idle: &Idle, finding: &mut Finding) {
+        let blocks = || idle.blocks.iter().map(|scanned| &scanned.block);
+        let Some(largest) = blocks().max_by_key(|block| block.size) else { return };
+        let recurs =
+            idle.sign == Sign::OldGraph || idle.sign == Sign::Garbage && idle.span.start < idle.scan.position;
+        let births = Blocks::BornAt(blocks().map(|block| block.born).collect());
+        match self.case.survey.loops.unit_of(largest.stack).filter(|_| recurs) {
+            Some(unit) => finding.add_excess(
+                Blocks::MadeBy(blocks().map(|block| block.stack).collect()),
+                Until::EndOfTurn(unit),
+            ),
+            None if matches!(finding.fixes[..], [Fix::LoadOnCpu { .. }]) => {
+                finding.add_excess(births, Until::NeverMade)
+            }
+            None => finding.add_excess(births, Until::Position(self.end_of_use(idle, largest))),
+        }
+    }
+
+    /// Somewhere between the last scan that found it in use and the first that did not: at the last step for what
+    /// is trained, and otherwise where the next thing begins.
+    fn end_of_use(&self, idle: &Idle, largest: &Block) -> Position {
+        let case = self.case;
+        let mut in_use = idle.blocks.iter().map(|scanned| scanned.block.born).max().unwrap_or(0);
+        let mut unused = idle.scan.position;
+        for scan in case.survey.scans.iter().rev().filter(|scan| scan.position < idle.scan.position) {
+            match scan.find(largest.born) {
+                Some(scanned) if self.sign(scan, scanned).is_some() => unused = scan.position,
+                Some(scanned) if matches!(scan.hold(scanned), Hold::Unknown) => {}
+                _ => {
+                    in_use = in_use.max(scan.position);
+                    break;
+                }
+            }
+        }
+        let is_between = |position: &Position| (in_use + 1..=unused).contains(position);
+        let is_trained = idle
+            .is_mostly(|_, holder| matches!(holder.traits.role, Some(Role::Gradient | Role::OptimizerState)));
+        let mut steps = case.marks.iter().filter(|mark| mark.kind == MarkKind::Step).map(|mark| mark.position);
+        let last_step = steps.rfind(is_between).filter(|_| is_trained);
+        let starts = case
+            .marks
+            .iter()
+            .map(|mark| mark.position)
+            .chain(case.survey.working_iteration_starts().iter().copied());
+        last_step.or(starts.filter(is_between).min()).unwrap_or(unused)
     }
 
     fn fixes(&self, idle: &Idle, named: &[&Reference], then_collect: bool) -> Vec<Fix> {

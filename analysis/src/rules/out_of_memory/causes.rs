@@ -9,6 +9,7 @@ use crate::rules::fixes;
 use crate::rules::references::{attributes, references, variables};
 use crate::scans::ScannedBlock;
 use crate::thresholds::{DOMINANT, FEWEST_CACHED_CASTS, FEWEST_WEAK_RISES, MOST, SIGNIFICANT};
+use crate::what_if::{Blocks, Until};
 use crate::{Accounts, Evidence, Finding, Fix, HeldBy, Kind, NativeOwner, Severity, total};
 
 /// A finding with its blocks, so that none of them is also dismissed.
@@ -20,6 +21,12 @@ pub(super) struct Cause {
 impl Cause {
     fn new(finding: Finding, blocks: &[&ScannedBlock]) -> Self {
         Self { finding, births: blocks.iter().map(|scanned| scanned.block.born).collect() }
+    }
+
+    /// Once it is fixed, its blocks last only so long.
+    fn until(mut self, until: Until) -> Self {
+        self.finding.add_excess(Blocks::BornAt(self.births.iter().copied().collect()), until);
+        self
     }
 
     pub(super) fn add_to(self, accounts: &mut Accounts) {
@@ -68,6 +75,13 @@ impl Question<'_> {
         let finding =
             finding.made_at(case, saved.iter().map(|scanned| (scanned.block.stack, scanned.block.size)));
         Some(Cause::new(finding, &saved))
+    }
+
+    /// The last optimizer step, or in a job without any the start of the last iteration.
+    fn last_work(&self) -> Position {
+        let step = self.case.marks.iter().rfind(|mark| mark.kind == MarkKind::Step).map(|mark| mark.position);
+        let iteration = self.case.survey.working_iteration_starts().last().copied();
+        step.or(iteration).unwrap_or(0).min(self.failure.mark.position)
     }
 
     /// Whether a forward failed that builds no graph.
@@ -140,7 +154,7 @@ impl Question<'_> {
             finding.fixes.push(Fix::ClearGradients);
         }
         finding.evidence.push(Evidence::LiveAtFailure);
-        Some(Cause::new(finding, &blocks))
+        Some(Cause::new(finding, &blocks).until(Until::Position(self.last_work())))
     }
 
     /// The model that the failed call made when it ran before, and that has been used since.
@@ -164,7 +178,7 @@ impl Question<'_> {
         finding.holders.push(HeldBy::Path(variables(scan, &weights).first()?.path()));
         finding.evidence.extend([Evidence::EarlierModel, Evidence::LiveAtFailure]);
         finding.fixes.push(Fix::DropEarlierModel);
-        Some(Cause::new(finding, &weights))
+        Some(Cause::new(finding, &weights).until(Until::Position(self.last_work())))
     }
 
     /// Results that the failed line was gathering with no loop to be seen, as in a recursion.
@@ -192,7 +206,7 @@ impl Question<'_> {
             &container,
             fixes::Growth { is_enlarged: false, has_graphs: false, has_models: false },
         ));
-        Some(Cause::new(finding, &container.blocks))
+        Some(Cause::new(finding, &container.blocks).until(Until::Next))
     }
 
     pub(super) fn autocast_cache(&self, accounts: &Accounts) -> Option<Cause> {
@@ -214,6 +228,10 @@ impl Question<'_> {
         finding.holders.push(HeldBy::NoPath(NativeOwner::AutocastCache));
         finding.evidence.extend([Evidence::CastsOfEveryWeight, Evidence::LiveAtFailure]);
         finding.fixes.push(Fix::DisableAutocastCache);
+        finding.add_excess(
+            Blocks::MadeBy(casts.iter().map(|scanned| scanned.block.stack).collect()),
+            Until::Next,
+        );
         Some(Cause::new(finding, &casts))
     }
 }

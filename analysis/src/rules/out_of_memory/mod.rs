@@ -6,7 +6,6 @@ use gpuleak_format::{Holder, RunningModule};
 use gpuleak_libraries::Activity;
 
 use super::Accounts;
-use super::reserve::setting_for;
 use crate::failure::{Cache, Failure};
 use crate::paths::{Tensor, is_in_graph};
 use crate::scans::ScannedBlock;
@@ -140,7 +139,7 @@ impl Question<'_> {
         let setting = match () {
             () if is_private => ReserveSetting::SharePool,
             () if cache.is_expandable => ReserveSetting::AlreadyExpandable,
-            () => setting_for(self.case),
+            () => ReserveSetting::BestByReplay,
         };
         let mut finding = Finding::new(Kind::Fragmentation, severity, failure.device, cache.free_bytes)
             .made_at(self.case, [(failure.mark.stack, failure.requested_bytes)]);

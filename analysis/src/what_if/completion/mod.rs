@@ -1,0 +1,87 @@
+//! A trace ends at its failure. This adds what the job would have asked for next.
+
+mod earlier_iteration;
+mod first_step;
+mod later_layers;
+mod repetition;
+
+use gpuleak_libraries::Activity;
+
+use super::workload::{EVENT, Request, Time, Workload};
+use crate::{Case, Failure, Phase};
+
+/// How the rest of the iteration that failed is known.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Completion {
+    EarlierIteration,
+    /// From the gradients and the optimizer state that were still to come.
+    StateToCome,
+    /// At most a part of it is known, so nothing can be said to fit.
+    Unknown,
+}
+
+/// A workload that is being continued.
+struct Continued<'a> {
+    case: &'a Case<'a>,
+    workload: &'a mut Workload,
+    /// The request that failed.
+    failed: Request,
+    /// The time of the latest event.
+    now: Time,
+}
+
+/// The workload's last request is the one that failed.
+pub fn complete(case: &Case, failure: &Failure, workload: &mut Workload) -> Completion {
+    let Some(&failed) = workload.requests.last() else { return Completion::Unknown };
+    let mut continued = Continued { case, workload, failed, now: failed.born };
+    let to_come = case.process.catalog.unallocated_at(failure.device, failure.mark.position);
+    if let Some(earlier) = continued.earlier_counterpart() {
+        let state_bytes = to_come.and_then(|to_come| to_come.state_bytes).unwrap_or(0);
+        let has_state_to_come =
+            continued.repeat_iteration(earlier, failure.to_come.as_ref().map_or(0, |_| state_bytes));
+        return if has_state_to_come { Completion::StateToCome } else { Completion::EarlierIteration };
+    }
+    let stacks = &case.process.stacks;
+    let is_in_last_operator = stacks.is_directly_in(failed.stack, Activity::Loss)
+        && stacks.innermost_first(failed.stack).next().is_some_and(|frame| frame.file.starts_with("torch/"));
+    let has_more_forward =
+        matches!(failed.used.phase, Some(Phase::Forward | Phase::Evaluation)) && !is_in_last_operator;
+    let trains = matches!(failed.used.phase, Some(Phase::Forward | Phase::Backward | Phase::Optimizer));
+    if has_more_forward {
+        continued.add_later_layers();
+        continued.add_output_layer();
+    }
+    match to_come.filter(|_| trains) {
+        Some(to_come) => continued.finish_first_step(to_come),
+        None if failed.used.is_in(Phase::Backward) => continued.add_backward(),
+        None => {}
+    }
+    let knows_state = trains && to_come.is_some_and(|to_come| to_come.state_bytes.is_some());
+    if knows_state && !has_more_forward { Completion::StateToCome } else { Completion::Unknown }
+}
+
+impl Continued<'_> {
+    fn next_time(&mut self) -> Time {
+        self.now += EVENT;
+        self.now
+    }
+
+    /// Returns its index.
+    fn allocate(&mut self, request: Request) -> usize {
+        let born = self.next_time();
+        self.workload.requests.push(request.copy_at(born, super::workload::NEVER));
+        self.workload.requests.len() - 1
+    }
+
+    fn free(&mut self, index: usize) {
+        let time = self.next_time();
+        self.workload.requests[index].free_by(time);
+    }
+
+    /// The indexes of live blocks, the oldest first.
+    fn live_where(&self, wanted: impl Fn(&Request) -> bool) -> Vec<usize> {
+        let is_wanted =
+            |request: &Request| request.is_block() && request.is_live_at(self.now) && wanted(request);
+        (0..self.workload.requests.len()).filter(|&index| is_wanted(&self.workload.requests[index])).collect()
+    }
+}

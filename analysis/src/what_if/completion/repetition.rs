@@ -1,0 +1,56 @@
+//! Plays the latest stretch of a workload once more.
+
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+use super::Continued;
+use crate::what_if::workload::{Control, NEVER, Request, Time};
+
+impl Continued<'_> {
+    /// Copies what came after `from`. A block that has outlived the stretch is freed like the block with the same
+    /// `key` that the stretch freed. One with no such block is copied only if it `piles_up`.
+    pub(super) fn repeat_since<K: Hash + Eq>(
+        &mut self,
+        from: Time,
+        key: impl Fn(&Request) -> K,
+        piles_up: impl Fn(&Request) -> bool,
+        adapt: impl Fn(&Request, &mut Request),
+    ) {
+        let shift = self.now - from;
+        let stretch = self.workload.born_in(from + 1..NEVER);
+        let requests = &mut self.workload.requests;
+        let mut earlier_deaths: FxHashMap<K, Vec<Time>> = FxHashMap::default();
+        for request in
+            requests[..stretch.start].iter().filter(|request| (from + 1..=self.now).contains(&request.died))
+        {
+            earlier_deaths.entry(key(request)).or_default().push(request.died);
+        }
+        let mut copies = Vec::new();
+        for request in requests[stretch].iter_mut().rev().filter(|request| !request.was_refused) {
+            let mut copy = request.copy_at(request.born + shift, NEVER);
+            if request.died <= self.now {
+                copy.died = request.died + shift;
+            } else if let Some(died) = earlier_deaths.get_mut(&key(request)).and_then(Vec::pop) {
+                request.died = died + shift;
+            } else if !piles_up(request) {
+                continue;
+            }
+            adapt(request, &mut copy);
+            copies.push(copy);
+        }
+        requests.extend(copies.into_iter().rev());
+        let is_in_stretch = |time: Time| from < time && time <= self.now;
+        let empties = self
+            .workload
+            .controls
+            .iter()
+            .filter(|(time, control)| is_in_stretch(*time) && *control == Control::EmptyCache);
+        let empties = Vec::from_iter(empties.map(|(time, _)| (time + shift, Control::EmptyCache)));
+        self.workload.controls.extend(empties);
+        let boundaries = self.workload.boundaries.iter().filter(|time| is_in_stretch(**time));
+        let boundaries = Vec::from_iter(boundaries.map(|time| time + shift));
+        self.workload.boundaries.extend(boundaries);
+        self.now += shift;
+    }
+}

@@ -1,0 +1,305 @@
+//! Replays a run under another setting, on another card, or with a change to the job. See `docs/what-if.md`.
+
+mod changes;
+mod completion;
+mod estimates;
+mod excess;
+mod findings;
+mod proof;
+mod recorded_card;
+mod recording;
+mod replay;
+mod scenarios;
+mod smallest_card;
+mod uses;
+mod workload;
+
+use std::ops::Range;
+
+pub use changes::{Batch, JobChange};
+pub use completion::Completion;
+pub use estimates::Estimate;
+pub(crate) use excess::{Blocks, Excess, Until};
+pub use findings::{Measure, PeakEffect, SufficientFixes};
+use gpuleak_format::{BlockState, Device, Layer, Position};
+pub use proof::Proof;
+pub use recorded_card::CardKnowledge;
+use recorded_card::RecordedCard;
+pub use recording::Recording;
+use replay::{Conditions, Outcome, Replay};
+pub use scenarios::Scenario;
+use workload::{Control, Request, START, Schedule, telling_spans};
+
+use crate::allocator::{AllocatorSettings, Card, Placement, Release};
+pub use crate::thresholds::{MOST_EVENTS_FOR_FINDINGS, MOST_REPLAYED_EVENTS};
+use crate::{Case, Failure, Finding};
+
+/// Why answers are estimates.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Inexactness {
+    NotReproduced,
+    /// Blocks waited for other streams, and a trace does not say for how long.
+    DeferredFrees,
+    Thinned,
+    Attached,
+    /// A snapshot's history.
+    StartsInMidRun,
+    LostEvents,
+    CutShort,
+    /// The run is too long to be replayed whole.
+    Abridged {
+        skipped_events: u64,
+    },
+    /// Format 1 has only the blocks' sizes.
+    NoRequestedSizes,
+    SurvivedFailures,
+    Completed(Completion),
+    FindingLeftOut,
+}
+
+/// How far a run gets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    Fits,
+    /// It gets past the recorded failure, and what follows that is unknown.
+    PastFailure,
+    /// It gets past the recorded failure, and fails later.
+    FailsLater,
+    Fails,
+    UnknownCard,
+}
+
+pub struct WhatIf<'a> {
+    case: Case<'a>,
+    pub device: Device,
+    pub proof: Proof,
+    pub inexactness: Vec<Inexactness>,
+    /// `None` for a run that did not end in a failure.
+    pub completion: Option<Completion>,
+    /// How many the job has.
+    pub ranks: u64,
+    card_knowledge: CardKnowledge,
+    /// Those of the recorded run.
+    conditions: Conditions,
+    schedule: Schedule,
+    failed: Option<Request>,
+    /// The classes of the optimizers that had yet to step at the failure.
+    waiting_optimizers: Vec<String>,
+}
+
+fn fatal_failure<'a>(case: &Case<'a>, device: Device) -> Option<Failure<'a>> {
+    Failure::all(case).into_iter().find(|failure| failure.device == device && failure.is_fatal)
+}
+
+impl<'a> WhatIf<'a> {
+    /// The spans of a trace of `length` events that a [`Recording`] is to be given. The last ends where it does.
+    pub fn spans(case: &Case, device: Device, length: Position, most_events: u64) -> Vec<Range<Position>> {
+        let end = fatal_failure(case, device).map_or(length, |failure| failure.mark.position);
+        let peak = case.survey.peaks.get(&device).map_or(0, |peaks| peaks.peak.min(end));
+        telling_spans(end, peak, most_events)
+    }
+
+    /// `is_cut_short` says that the trace stops before its process did.
+    pub fn of(mut recording: Recording<'a>, is_cut_short: bool) -> Self {
+        recording.finish();
+        let Recording { case, device, mut workload, observations, skipped_events, .. } = recording;
+        uses::describe(&case, &mut workload.requests);
+        let RecordedCard { card, knowledge } = RecordedCard::of(&case, device, &workload);
+        let schedule = workload.schedule();
+        let sees_releases = case.process.sees(Layer::Driver) || case.process.is_imported;
+        let mut attempts = possible_releases(&case).into_iter().map(|release| {
+            let conditions = recorded_conditions(&case, release, card, &schedule);
+            (Proof::of(&schedule, &observations, &conditions, sees_releases), conditions)
+        });
+        let first = attempts.next().expect("there is a release");
+        let reproducing =
+            if first.0.is_reproduced { None } else { attempts.find(|(proof, _)| proof.is_reproduced) };
+        let (proof, mut conditions) = reproducing.unwrap_or(first);
+        if let Placement::Rising(_) = conditions.placement
+            && proof.do_addresses_fall
+        {
+            let ends = schedule
+                .workload
+                .requests
+                .iter()
+                .map(|request| request.address.saturating_add(request.bytes));
+            conditions.placement = Placement::Falling(ends.max().unwrap_or(0));
+        }
+        let mut what_if = Self {
+            case,
+            device,
+            inexactness: Vec::new(),
+            proof,
+            completion: None,
+            ranks: 1,
+            card_knowledge: knowledge,
+            conditions,
+            schedule,
+            failed: None,
+            waiting_optimizers: Vec::new(),
+        };
+        what_if.complete();
+        what_if.inexactness = what_if.find_inexactness(skipped_events, is_cut_short);
+        what_if
+    }
+
+    pub fn release(&self) -> Release {
+        self.conditions.release
+    }
+
+    pub fn recorded_settings(&self) -> &AllocatorSettings {
+        &self.conditions.settings
+    }
+
+    pub fn card(&self) -> Card {
+        self.conditions.card
+    }
+
+    pub fn card_knowledge(&self) -> CardKnowledge {
+        self.card_knowledge
+    }
+
+    pub fn peak_live_bytes(&self) -> u64 {
+        self.schedule.peak_live().bytes
+    }
+
+    /// Whether the job has a memory fraction, without which PyTorch ignores `garbage_collection_threshold`.
+    pub fn has_fraction(&self) -> bool {
+        let mut controls = self.schedule.workload.controls.iter();
+        self.conditions.settings.memory_fraction.is_some()
+            || controls.any(|(_, control)| matches!(control, Control::SetFraction(_)))
+    }
+
+    /// Whether the job changes the allocator's settings as it runs, which overrides the variable.
+    pub fn sets_own_settings(&self) -> bool {
+        self.schedule.workload.controls.iter().any(|(_, control)| matches!(control, Control::SetSettings(_)))
+    }
+
+    /// From here on, all answers are about the run with this finding fixed.
+    pub fn leave_out(&mut self, finding: &Finding) {
+        let case = self.case;
+        self.edit(|workload| finding.fix_in(&case, workload));
+        self.conditions.has_recorded_addresses = false;
+        self.conditions.has_recorded_start = false;
+        self.inexactness.push(Inexactness::FindingLeftOut);
+    }
+
+    fn edit(&mut self, edit: impl FnOnce(&mut workload::Workload)) {
+        self.schedule.steps = Vec::new();
+        let mut workload = std::mem::take(&mut self.schedule.workload);
+        edit(&mut workload);
+        self.schedule = workload.schedule();
+    }
+
+    /// Adds what only the proof could tell, and what would have followed a fatal failure.
+    fn complete(&mut self) {
+        let case = self.case;
+        let empties = std::mem::take(&mut self.proof.unrecorded_empties);
+        if !empties.is_empty() {
+            self.edit(|workload| {
+                workload.controls.extend(empties.into_iter().map(|time| (time, Control::EmptyCache)))
+            });
+        }
+        let Some(failure) = fatal_failure(&case, self.device) else { return };
+        let Some(failed) = self.schedule.workload.requests.last_mut().filter(|request| request.was_refused)
+        else {
+            return;
+        };
+        failed.was_refused = false;
+        self.failed = Some(*failed);
+        self.waiting_optimizers =
+            failure.to_come.iter().flat_map(|to_come| to_come.optimizers.clone()).collect();
+        let mut completion = None;
+        self.edit(|workload| completion = Some(completion::complete(&case, &failure, workload)));
+        self.completion = completion;
+    }
+
+    fn find_inexactness(&self, skipped_events: u64, is_cut_short: bool) -> Vec<Inexactness> {
+        let Case { process, survey, .. } = self.case;
+        let requests = &self.schedule.workload.requests;
+        let mut segments = survey.snapshots.iter().flat_map(|placed| placed.snapshot.on(self.device));
+        let has_deferred = segments.any(|segment| segment.bytes_in(BlockState::Deferred) > 0);
+        let has_start = !self.schedule.workload.first_segments.is_empty();
+        let is_recorded_block = |request: &&Request| request.is_block() && request.born != START;
+        let lacks_sizes = requests.iter().filter(is_recorded_block).all(|request| request.context == 0);
+        let all = [
+            (!self.proof.is_reproduced, Inexactness::NotReproduced),
+            (!self.proof.is_reproduced && has_deferred, Inexactness::DeferredFrees),
+            (!process.is_imported && !survey.gaps.is_empty(), Inexactness::Thinned),
+            (!process.is_imported && process.before_attach.is_some(), Inexactness::Attached),
+            (has_start, Inexactness::StartsInMidRun),
+            (process.lost_events > 0, Inexactness::LostEvents),
+            (is_cut_short, Inexactness::CutShort),
+            (skipped_events > 0, Inexactness::Abridged { skipped_events }),
+            (lacks_sizes && !process.is_imported, Inexactness::NoRequestedSizes),
+            (requests.iter().any(|request| request.was_refused), Inexactness::SurvivedFailures),
+        ];
+        let found = all.into_iter().filter_map(|(holds, reason)| holds.then_some(reason));
+        found.chain(self.completion.map(Inexactness::Completed)).collect()
+    }
+
+    /// The driver's recorded addresses hold only where the run goes as it did.
+    fn conditions_for(&self, settings: &AllocatorSettings, total_bytes: u64) -> Conditions {
+        let recorded = &self.conditions;
+        let has_same_settings = settings.acts_like(&recorded.settings);
+        let is_as_roomy = total_bytes >= recorded.card.total_bytes && !self.proof.has_met_limit;
+        let goes_as_recorded = has_same_settings && (total_bytes == recorded.card.total_bytes || is_as_roomy);
+        Conditions {
+            settings: settings.clone(),
+            card: recorded.card.with_total(total_bytes),
+            has_recorded_addresses: recorded.has_recorded_addresses && goes_as_recorded,
+            has_recorded_start: recorded.has_recorded_start && has_same_settings,
+            ..*recorded
+        }
+    }
+
+    /// `memory` is another card's size.
+    fn total_bytes(&self, memory: Option<u64>) -> u64 {
+        memory.unwrap_or(self.conditions.card.total_bytes).min(Card::UNLIMITED_BYTES)
+    }
+
+    fn reach(&self, outcome: Outcome, memory: Option<u64>) -> Reach {
+        match (outcome.failed_at, self.failed) {
+            _ if memory.is_none() && self.card_knowledge == CardKnowledge::Unknown => Reach::UnknownCard,
+            (None, _) if self.completion == Some(Completion::Unknown) => Reach::PastFailure,
+            (None, _) => Reach::Fits,
+            (Some(time), Some(failed)) if time > failed.born => Reach::FailsLater,
+            (Some(_), _) => Reach::Fails,
+        }
+    }
+}
+
+fn replay(schedule: &Schedule, conditions: &Conditions) -> Outcome {
+    Replay::new(schedule, conditions).run()
+}
+
+/// A snapshot does not say which wrote it.
+fn possible_releases(case: &Case) -> Vec<Release> {
+    let recorded = case.process.packages.get("torch").and_then(|torch| Release::parse(&torch.version));
+    recorded.map_or(Release::ASSUMED_IN_TURN.to_vec(), |release| vec![release])
+}
+
+fn recorded_conditions(case: &Case, release: Release, card: Card, schedule: &Schedule) -> Conditions {
+    let process = case.process;
+    let text = process.allocator.as_ref().map_or("", |allocator| &allocator.settings);
+    let mut settings = AllocatorSettings::recorded(text, release);
+    // An attached trace and an older snapshot lack the text.
+    let mut segments = case.survey.snapshots.iter().flat_map(|placed| &placed.snapshot.segments);
+    if process.before_attach.is_some() && segments.any(|segment| segment.expandable) {
+        settings = settings.with(scenarios::EXPANDABLE, release);
+    }
+    let blocks = schedule.workload.requests.iter().filter(|request| request.is_block());
+    let lowest = blocks.map(|request| request.address).min().unwrap_or(0);
+    Conditions {
+        release,
+        settings,
+        card,
+        placement: if release.prefers_older_segments() {
+            Placement::ByAge
+        } else {
+            Placement::Rising(lowest)
+        },
+        has_recorded_addresses: true,
+        has_recorded_start: true,
+    }
+}

@@ -1,0 +1,94 @@
+//! One run under one setting: its peak reserve, whether it fits, and the smallest card that it fits.
+
+use super::replay::Conditions;
+use super::smallest_card::{lower_bound, smallest_card};
+use super::workload::Schedule;
+use super::{Reach, WhatIf, replay};
+use crate::allocator::AllocatorSettings;
+use crate::thresholds::MOST_EDITED_REQUESTS;
+
+pub(super) const EXPANDABLE: &str = "expandable_segments:True";
+const NOT_EXPANDABLE: &str = "expandable_segments:False";
+const MAX_SPLITS_MIB: [u64; 4] = [512, 128, 64, 32];
+const DIVISIONS: &str = "roundup_power2_divisions:4";
+const GARBAGE_THRESHOLD: &str = "garbage_collection_threshold:0.8";
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub settings: AllocatorSettings,
+    pub reach: Reach,
+    /// Up to the failure, if there is one.
+    pub peak_reserved_bytes: u64,
+    /// `None` if no card is enough.
+    pub smallest_memory_bytes: Option<u64>,
+}
+
+impl WhatIf<'_> {
+    /// `memory` is another card's size.
+    pub fn scenario(&self, settings: &AllocatorSettings, memory: Option<u64>) -> Scenario {
+        let conditions = self.conditions_for(settings, self.total_bytes(memory));
+        let outcome = replay(&self.schedule, &conditions);
+        let total_bytes = conditions.card.total_bytes;
+        let conditions = Conditions { has_recorded_addresses: false, ..conditions };
+        // A smaller card that fits by luck is no answer for a run that fails on this one.
+        let failing = if outcome.failed_at.is_some() { total_bytes + 1 } else { 0 };
+        let search = |schedule: &Schedule, from: u64| {
+            smallest_card(schedule, &conditions, from.max(lower_bound(schedule, conditions.card)))
+        };
+        let is_long = self.schedule.workload.requests.len() > MOST_EDITED_REQUESTS;
+        let from = if is_long { search(&self.excerpt(), failing) } else { Some(failing) };
+        let smallest = from.and_then(|from| search(&self.schedule, from));
+        Scenario {
+            settings: settings.clone(),
+            reach: self.reach(outcome, memory),
+            peak_reserved_bytes: outcome.peak_reserved,
+            smallest_memory_bytes: match outcome.failed_at {
+                None => Some(smallest.unwrap_or(total_bytes).min(total_bytes)),
+                Some(_) => smallest,
+            },
+        }
+    }
+
+    /// The recorded setting, and each other that is worth trying, with the user's other options kept.
+    pub fn usual_scenarios(&self, memory: Option<u64>) -> Vec<Scenario> {
+        let excerpt = self.excerpt();
+        let smallest = |settings: &AllocatorSettings| {
+            let conditions = Conditions {
+                has_recorded_addresses: false,
+                ..self.conditions_for(settings, self.total_bytes(memory))
+            };
+            smallest_card(&excerpt, &conditions, lower_bound(&excerpt, conditions.card)).unwrap_or(u64::MAX)
+        };
+        let best = self.other_settings().into_iter().filter_map(|kind| match &kind[..] {
+            [only] => Some(only.clone()),
+            _ => kind.into_iter().min_by_key(smallest),
+        });
+        let all = std::iter::once(self.conditions.settings.clone()).chain(best);
+        all.map(|settings| self.scenario(&settings, memory)).collect()
+    }
+
+    /// For each option, the values to choose from.
+    pub(super) fn other_settings(&self) -> Vec<Vec<AllocatorSettings>> {
+        let recorded = &self.conditions.settings;
+        let with = |option: &str| recorded.with(option, self.release());
+        let blocks = self.schedule.workload.requests.iter().filter(|request| request.is_block());
+        let largest_mib = blocks.map(|request| request.bytes.div_ceil(1 << 20)).max().unwrap_or(0);
+        let max_splits =
+            MAX_SPLITS_MIB.into_iter().filter(|&size| size <= largest_mib && !recorded.is_expandable);
+        let mut kinds = vec![
+            vec![with(if recorded.is_expandable { NOT_EXPANDABLE } else { EXPANDABLE })],
+            max_splits.map(|size| with(&format!("max_split_size_mb:{size}"))).collect(),
+            vec![with(DIVISIONS)],
+            Vec::from_iter(self.has_fraction().then(|| with(GARBAGE_THRESHOLD))),
+        ];
+        for values in &mut kinds {
+            values.retain(|settings| !settings.acts_like(recorded));
+        }
+        kinds
+    }
+
+    /// The whole run, unless it is too long to be edited and replayed many times.
+    pub(super) fn excerpt(&self) -> Schedule {
+        self.schedule.abridged(MOST_EDITED_REQUESTS).schedule()
+    }
+}

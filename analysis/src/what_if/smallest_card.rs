@@ -1,0 +1,47 @@
+//! Finds the smallest card that a run fits.
+//!
+//! A run can fail on a card and fit a smaller one, where an earlier retry left the cache in better order. So the
+//! search goes upwards, through each size at which anything would go otherwise, and bisects only if that takes long.
+
+use super::replay::{Conditions, Outcome, Replay};
+use super::workload::Schedule;
+use crate::allocator::Card;
+use crate::thresholds::{CARD_STEP_BYTES, MOST_SEARCH_STEPS};
+
+/// No card below it has room for what is live at the peak.
+pub fn lower_bound(schedule: &Schedule, card: Card) -> u64 {
+    schedule.peak_of(|request| request.bytes).bytes.saturating_add(card.unavailable_bytes).max(1)
+}
+
+/// At least `from`. It is `None` if no card is enough.
+pub fn smallest_card(schedule: &Schedule, conditions: &Conditions, from: u64) -> Option<u64> {
+    let replay_on = |total_bytes| -> Outcome {
+        let card = conditions.card.with_total(total_bytes);
+        Replay::new(schedule, &Conditions { card, ..conditions.clone() }).run()
+    };
+    let rounded = |bytes: u64| {
+        bytes.checked_next_multiple_of(CARD_STEP_BYTES).filter(|&bytes| bytes <= Card::UNLIMITED_BYTES)
+    };
+    let mut lowest = rounded(from)?;
+    let mut steps = 0;
+    while steps < MOST_SEARCH_STEPS {
+        let outcome = replay_on(lowest);
+        if outcome.failed_at.is_none() {
+            return Some(lowest);
+        }
+        lowest = rounded(outcome.next_card)?;
+        steps += outcome.steps + 1;
+    }
+    let mut fitting = None;
+    let mut reach = 0;
+    while fitting.is_none_or(|fitting| lowest < fitting) {
+        let middle = |fitting: u64| lowest + (fitting - lowest) / 2 / CARD_STEP_BYTES * CARD_STEP_BYTES;
+        let size = fitting.map_or(lowest.saturating_add(reach).min(Card::UNLIMITED_BYTES), middle);
+        match replay_on(size) {
+            Outcome { failed_at: None, .. } => fitting = Some(size),
+            Outcome { next_card, .. } => lowest = rounded(next_card)?,
+        }
+        reach = (reach * 4).clamp(CARD_STEP_BYTES * 4, Card::UNLIMITED_BYTES);
+    }
+    fitting
+}

@@ -1,0 +1,89 @@
+//! What each request is for, which decides how a change to the job bears on it.
+
+use gpuleak_format::{Block, ModuleId, NO_MODULE, Shape};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::workload::{Request, Source};
+use crate::{Case, Part, Phase, Role};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Use {
+    pub role: Role,
+    pub part: Option<Part>,
+    pub phase: Option<Phase>,
+    pub is_in_loss: bool,
+    /// Its size is in proportion to the batch's.
+    pub follows_batch: bool,
+    pub module: ModuleId,
+}
+
+impl Default for Use {
+    fn default() -> Self {
+        Self {
+            role: Role::Other,
+            part: None,
+            phase: None,
+            is_in_loss: false,
+            follows_batch: false,
+            module: NO_MODULE,
+        }
+    }
+}
+
+impl Use {
+    pub fn is_in(&self, phase: Phase) -> bool {
+        self.phase == Some(phase)
+    }
+
+    /// What a forward computes, and not what it is given.
+    pub fn is_computed_activation(&self) -> bool {
+        self.role == Role::Activations && !matches!(self.part, Some(Part::Inputs | Part::KvCache))
+    }
+}
+
+/// A gradient can be the transpose of its weight.
+fn sorted_sizes(shape: &Shape) -> Vec<u64> {
+    let mut sizes = shape.sizes.clone();
+    sizes.sort_unstable();
+    sizes
+}
+
+pub fn describe(case: &Case, requests: &mut [Request]) {
+    let catalog = &case.process.catalog;
+    let mut weight_shapes = FxHashSet::default();
+    let mut weight_bytes = FxHashSet::default();
+    for request in requests.iter_mut().filter(|request| matches!(request.source, Source::Cache(_))) {
+        let block = Block {
+            address: request.address,
+            size: request.size(),
+            stack: request.stack,
+            born: request.origin,
+            details: request.details(),
+            ..Block::default()
+        };
+        let (role, part) = case.role_of(&block);
+        let phase = case.phase_of(&block);
+        let is_in_loss = case.is_in_loss(&block, phase);
+        request.used =
+            Use { role, part, phase, is_in_loss, follows_batch: false, module: catalog.module_of(&block) };
+        if role == Role::Weights {
+            weight_bytes.insert(request.bytes);
+            weight_shapes.extend(catalog.shape(block.details).map(sorted_sizes));
+        }
+    }
+    let mut is_like_weight = FxHashMap::default();
+    for request in requests {
+        let used = request.used;
+        let is_of_work = matches!(used.role, Role::Activations | Role::Temporaries)
+            && !used.is_in(Phase::Optimizer)
+            && !matches!(used.part, Some(Part::GatheredWeights | Part::CollectiveBuffers | Part::Checkpoint));
+        let may_be_for_weight = used.part == Some(Part::AutocastCopies) || used.is_in(Phase::Backward);
+        let mut is_for_weight = || match catalog.shape(request.details()) {
+            Some(shape) => *is_like_weight
+                .entry(request.shape)
+                .or_insert_with(|| weight_shapes.contains(&sorted_sizes(shape))),
+            None => weight_bytes.contains(&request.bytes),
+        };
+        request.used.follows_batch = is_of_work && !(may_be_for_weight && is_for_weight());
+    }
+}

@@ -1,0 +1,34 @@
+//! Reads a trace for a replay of its allocator.
+
+use anyhow::Result;
+use gpuleak_analysis::what_if::{Recording, WhatIf};
+use gpuleak_format::{Device, Position};
+
+use crate::trace::Trace;
+
+impl Trace {
+    /// Of a trace with more than `most_events`, it reads the start, the peak and the end.
+    pub fn what_if(&self, device: Device, most_events: u64) -> Result<WhatIf<'_>> {
+        let case = self.case()?;
+        let spans = WhatIf::spans(&case, device, self.last.position(), most_events);
+        let gaps = self.gaps();
+        let gap_around =
+            |position: Position| gaps.iter().find(|gap| gap.start < position && position < gap.end);
+        let mut recording = Recording::new(case, device, spans.last().map_or(0, |span| span.end));
+        for span in spans {
+            let start = gap_around(span.start).map_or(span.start, |gap| gap.end);
+            let end = gap_around(span.end).map_or(span.end, |gap| gap.start);
+            if start > end {
+                continue;
+            }
+            if start > 0 {
+                recording.skip_to(self.ledger_at(start)?.as_ref());
+            }
+            self.follow(start, end, |ledger, change| match change {
+                Some((event, freed)) => recording.see(ledger, event, freed),
+                None => recording.leap(ledger),
+            })?;
+        }
+        Ok(WhatIf::of(recording, self.shortfall.is_some()))
+    }
+}
