@@ -13,6 +13,7 @@ fixtures: setup
 	@scripts/install-tools --tests
 	cargo build --release --locked --workspace --examples
 	@test -d target/cupti-12 || $(PYTHON) -m pip install --quiet --target target/cupti-12 nvidia-cuda-cupti-cu12==12.9.79
+	@test -d target/bitsandbytes || $(PYTHON) -m pip install --quiet --no-deps --target target/bitsandbytes bitsandbytes==0.51.0
 
 build:
 	@scripts/install-tools

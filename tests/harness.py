@@ -35,6 +35,8 @@ HAS_GPUSIM = not ON_GPU or ((ROOT / "target/gpusim").exists() and "GPULEAK_TEST_
 needs_gpusim = pytest.mark.skipif(not HAS_GPUSIM, reason="it needs gpusim")
 # cuBLAS's workspace differs between cards unless it is pinned.
 ENVIRONMENT = {**os.environ, "CUBLAS_WORKSPACE_CONFIG": ":4096:2:16:8", "PYTHONDONTWRITEBYTECODE": "1"}
+# bitsandbytes stays out of .venv, where Transformers and PEFT would import it.
+BITSANDBYTES = ROOT / "target/bitsandbytes"
 # For a job that imports one of the modules in jobs/.
 WITH_JOBS = {"PYTHONPATH": str(JOBS)}
 
@@ -83,6 +85,12 @@ def report_of(*traces):
     return json.loads(result.stdout)
 
 
+def what_if(trace, *flags):
+    result = gpuleak("what-if", trace, *flags, "--format", "json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
 def svg_texts(path):
     """The title, the subtitle, and the bytes of each labelled frame."""
     root = ElementTree.parse(path).getroot()
@@ -109,6 +117,12 @@ class Traced:
     @property
     def faults(self):
         return [finding for finding in self.report["findings"] if finding["severity"] != "info"]
+
+    @property
+    def sufficient_fixes(self):
+        """Those for its fatal failure."""
+        (found,) = filter(None, (finding["sufficient_fixes"] for finding in self.report["findings"]))
+        return found
 
     def marks(self, kind, device=0):
         """One device's figures at each mark of a kind."""

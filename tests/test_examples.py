@@ -4,7 +4,19 @@ import json
 import re
 
 import pytest
-from harness import EXAMPLES, PYTHON, device, gpuleak, line_of, run, svg_texts, trace, trace_capped
+from harness import (
+    EXAMPLES,
+    MIB,
+    ON_GPU,
+    PYTHON,
+    device,
+    gpuleak,
+    line_of,
+    run,
+    svg_texts,
+    trace,
+    trace_capped,
+)
 
 FLOOR, WEIGHTS, FIRST_PEAK = 18_087_936, 41_965_568, 228_440_064
 
@@ -70,6 +82,14 @@ def test_resume_oom(tmp_path):
     assert (found["kind"], fresh.faults) == ("fragmentation", [])
     name, value = re.search(r"(\w+)=(expandable_segments:\w+)", found["advice"]).groups()
     assert trace_capped(tmp_path, 1440, example, "resume", checkpoint, env={name: value}).faults == []
+    first = found["sufficient_fixes"]["fixes"][0]
+    assert (first["changes"], first["fits"]) == ([{"kind": "setting", "allocator": value}], True)
+    if not ON_GPU:
+        needed_mib = found["sufficient_fixes"]["smallest_memory_bytes"] // MIB
+        assert f"would need {needed_mib - 1440:.1f} MiB more memory" in found["advice"]
+        for memory_mib, status in [(needed_mib, 0), (int(needed_mib * 0.97), 1)]:
+            rerun = run(*device(memory_mib=memory_mib), PYTHON, example, "resume", checkpoint, cwd=tmp_path)
+            assert rerun.returncode == status
 
     diff = json.loads(gpuleak("diff", fresh.folder, resumed.folder, "--format", "json").stdout)
     assert re.search(r"optimizer's state .* is allocated before the first forward", diff["summary"][0])

@@ -1,11 +1,24 @@
 """Verdicts on short programs. programs/twin.py says how each states what should be found."""
 
+import json
 import re
 import sysconfig
 from pathlib import Path
 
 import pytest
-from harness import EXAMPLES, MIB, ON_GPU, PYTHON, ROOT, device, run, trace, trace_capped
+from harness import (
+    BITSANDBYTES,
+    EXAMPLES,
+    JOBS,
+    MIB,
+    ON_GPU,
+    PYTHON,
+    ROOT,
+    device,
+    run,
+    trace,
+    trace_capped,
+)
 
 PROGRAMS = ROOT / "tests/programs"
 # Otherwise the Trainer of Transformers looks for kernels on the network.
@@ -135,6 +148,22 @@ def assert_not_also_dismissed(traced, found):
     assert found["sites"][0]["bytes"] + max(at_site, default=0) <= live
 
 
+def assert_first_fix_works(folder, faulty, program):
+    """The twin has fixed the finding. Any other fix is made here, just as the report gives it."""
+    fix = faulty.sufficient_fixes["fixes"][0]
+    (change,) = fix["changes"]
+    assert change["kind"] == headers(program).get("first_fix", "finding")
+    if change["kind"] == "finding":
+        assert change["site"] == faulty.faults[0]["site"]
+        return
+    paths = f"{PROGRAMS}:{JOBS}:{BITSANDBYTES}"
+    environment = {**PROGRAM_ENVIRONMENT, "PYTHONPATH": paths, "FIRST_FIX": json.dumps(change)}
+    if fix["line_to_paste"]:
+        pasted = run("bash", "-c", fix["line_to_paste"] + "; printenv PYTORCH_CUDA_ALLOC_CONF", check=True)
+        environment["PYTORCH_CUDA_ALLOC_CONF"] = pasted.stdout.strip()
+    trace_program(folder, program, env=environment)
+
+
 @programs("faulty")
 def test_a_fault_is_found_and_its_twin_is_clean(tmp_path, program):
     wanted = headers(program)
@@ -153,6 +182,9 @@ def test_a_fault_is_found_and_its_twin_is_clean(tmp_path, program):
     assert_holders(found, program)
     assert re.search(wanted["advice"], found["advice"], re.DOTALL)
     assert_rate(found, program, size)
+    assert all(other["peak_effect_text"] for other in faulty.report["findings"])
+    if wanted.get("outcome") == "out-of-memory":
+        assert_first_fix_works(tmp_path, faulty, program)
     if wanted.get("outcome") == "out-of-memory" and found["kind"] not in ("oom", "fragmentation"):
         others = [(other["kind"], other["severity"]) for other in faulty.report["findings"]]
         assert ("oom", "info") in others

@@ -6,7 +6,7 @@ use gpuleak_analysis::what_if::{CardKnowledge, Completion, Estimate, JobChange, 
 use serde::Serialize;
 
 use crate::model::Site;
-use crate::text::size;
+use crate::text::{card_size, size};
 use crate::wording::replays;
 
 #[derive(Serialize)]
@@ -41,7 +41,7 @@ pub enum ChangeReport<'a> {
         chunks: u64,
     },
     Checkpointing {
-        modules: Option<String>,
+        modules: Vec<String>,
         class: String,
     },
     ChunkedLoss {
@@ -123,8 +123,8 @@ impl<'a> ChangeReport<'a> {
                 ratio: batch.size as f64 / batch.recorded_size as f64,
             },
             JobChange::Chunks(chunks) => Self::Chunks { chunks },
-            JobChange::Checkpointing { ref layers, .. } => {
-                Self::Checkpointing { modules: layers.name.clone(), class: layers.class.clone() }
+            JobChange::Checkpointing(ref layers) => {
+                Self::Checkpointing { modules: layers.patterns.clone(), class: layers.class.clone() }
             }
             JobChange::ChunkedLoss(chunks) => Self::ChunkedLoss { chunks },
             JobChange::EightBitOptimizer => Self::EightBitOptimizer,
@@ -160,11 +160,11 @@ impl<'a> FixReport<'a> {
     }
 
     fn lines(&self, number: usize) -> impl Iterator<Item = AdviceLine> {
-        let result = match self.estimate {
-            true => {
-                format!("Estimate: saves {}, and {}", size(self.saved_bytes.max(0) as u64), self.reach.text)
-            }
-            false => format!("By replay, the job then {}", self.reach.text),
+        let reach = self.reach.text;
+        let result = match (self.estimate, self.saved_bytes) {
+            (true, saved @ 1..) => format!("Estimate: saves {}, and {reach}", size(saved as u64)),
+            (true, _) => format!("Estimate: {reach}"),
+            (false, _) => format!("By replay, the job then {reach}"),
         };
         let item = AdviceLine::Item(format!("{number}. {}. {result}.", self.text));
         let command = self.line_to_paste.clone().map(AdviceLine::Command);
@@ -178,9 +178,19 @@ impl<'a> SufficientReport<'a> {
         let estimates = found.alone.iter().chain(&found.together);
         let fixes =
             Vec::from_iter(estimates.map(|fix| FixReport::of(fix, process, &found.recorded_settings, true)));
+        let is_rest_unknown = found.completion == Completion::Unknown;
         let opening = match (found.alone.len(), &found.together) {
             (0, None) => "No change that gpuleak can compute is enough, alone or with the others.",
+            (0, Some(_)) if is_rest_unknown => {
+                "No change alone is enough. These together get past the allocation:"
+            }
             (0, Some(_)) => "No change alone is enough. These together are:",
+            (1, _) if is_rest_unknown => {
+                "This gets past the allocation; whether the job then fits is unknown:"
+            }
+            _ if is_rest_unknown => {
+                "Each of these gets past the allocation, the least invasive first; whether the job then fits is unknown:"
+            }
             (1, _) => "This is enough:",
             _ => "Each of these is enough alone, the least invasive first:",
         };
@@ -205,18 +215,14 @@ impl<'a> SufficientReport<'a> {
 
 fn card_sentence(found: &SufficientFixes) -> Option<String> {
     let smallest = found.smallest_memory_bytes?;
-    let at_least = if found.completion == Completion::Unknown { "about " } else { "" };
     let more = size(smallest.saturating_sub(found.memory_bytes));
-    Some(match (found.card_knowledge, found.completion) {
-        (CardKnowledge::OnlyLimit, _) => {
-            format!("With no change it would need {at_least}{more} more memory.")
-        }
-        (_, Completion::Unknown) => format!(
-            "With no change, what is known of it needs {more} more memory: a card of {}.",
-            size(smallest)
-        ),
-        _ => format!("With no change it would need {more} more memory: a card of {}.", size(smallest)),
-    })
+    let subject =
+        if found.completion == Completion::Unknown { "what is known of the job" } else { "the job" };
+    let card = match found.card_knowledge {
+        CardKnowledge::OnlyLimit => String::new(),
+        _ => format!(", on a card of {}", card_size(smallest)),
+    };
+    Some(format!("With no change, {subject} would need {more} more memory{card}."))
 }
 
 impl AdviceLine {

@@ -20,6 +20,11 @@ pub fn inert(text: &str) -> String {
     safe
 }
 
+/// To the MiB, as one less can be too little.
+pub fn card_size(bytes: u64) -> String {
+    format!("{} MiB", grouped(bytes.div_ceil(1 << 20)))
+}
+
 /// In the largest unit of which there are two.
 pub fn duration(seconds: f64) -> String {
     let units = [(86_400.0, "day"), (3600.0, "hour"), (60.0, "minute")];

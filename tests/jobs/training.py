@@ -3,7 +3,7 @@
 Usage: training.py JOB [VARIANT...]
 
 A variant is a JSON object of changes, as `gpuleak what-if` lists them, with `allocator` and `memory_bytes`.
-With one, the job runs in this process. With several, each runs in a fork, and prints PyTorch's own peaks.
+With none, the job runs in this process. Otherwise each runs in a fork, and prints PyTorch's own peaks.
 """
 
 import json
@@ -24,6 +24,7 @@ VOCABULARY = 16000
 class Job:
     batch = 16
     autocast = False
+    steps = 0
 
     def optimizer(self, weights, **options):
         return torch.optim.AdamW(weights, **options)
@@ -113,6 +114,8 @@ class UNet(Job):
     batch = 12
 
     def model(self):
+        # gpusim's cuDNN lacks bfloat16, and both dtypes are to convolve in the same way.
+        torch.backends.cudnn.enabled = False
         return UNetModel()
 
     def shape(self, _):
@@ -200,7 +203,9 @@ class Recommender(Job):
     batch = 4096
 
     def model(self):
-        return nn.Sequential(nn.Embedding(400_000, 64), nn.Flatten(), nn.Linear(64 * 8, 256), nn.Linear(256, 1))
+        return nn.Sequential(
+            nn.Embedding(400_000, 64), nn.Flatten(), nn.Linear(64 * 8, 256), nn.Linear(256, 1)
+        )
 
     def loss(self, model, step, dtype):
         return model(torch.randint(400_000, (self.batch, 8), device="cuda")).mean()
@@ -213,7 +218,7 @@ JOBS = [Mlp, Validated, ResNet, UNet, VaryingEncoder, Gpt2, Llama, Lora, Bert, V
 
 
 def checkpoint_each(model, change):
-    pattern = re.escape(change["modules"]).replace(r"\*", r"[^.]+")
+    pattern = "|".join(map(re.escape, change["modules"])).replace(r"\*", r"\d+")
     for name, module in model.named_modules():
         if re.fullmatch(pattern, name) and type(module).__name__ == change["class"]:
 
@@ -225,9 +230,9 @@ def checkpoint_each(model, change):
 
 def make_optimizer(job, weights, changes):
     if "8-bit-optimizer" in changes:
-        import bitsandbytes
+        import eight_bit
 
-        return bitsandbytes.optim.AdamW8bit(weights)
+        return eight_bit.AdamW8bit(weights)
     options = {"fused": True} if "fused-optimizer" in changes else {}
     if "sharded-optimizer" in changes:
         from torch.distributed.optim import ZeroRedundancyOptimizer
@@ -244,12 +249,14 @@ def make_optimizer(job, weights, changes):
 def train(job, variant):
     changes = {change["kind"]: change for change in variant.get("changes", [])}
     if batch := changes.get("batch"):
-        job.batch = batch["size"] or int(job.batch * batch["ratio"])
+        job.batch = int(job.batch * batch["ratio"] + 1e-6)
     dtype = torch.bfloat16 if "bfloat16" in changes else torch.float32
     model = job.model().to("cuda", dtype).train()
     if "checkpointing" in changes:
         checkpoint_each(model, changes["checkpointing"])
-    optimizer = make_optimizer(job, [weight for weight in model.parameters() if weight.requires_grad], changes)
+    optimizer = make_optimizer(
+        job, [weight for weight in model.parameters() if weight.requires_grad], changes
+    )
     chunks = [changes["chunked-loss"]["chunks"]] if "chunked-loss" in changes else []
     for step in range(STEPS):
         with torch.autocast("cuda", torch.bfloat16, enabled=job.autocast):
@@ -257,6 +264,7 @@ def train(job, variant):
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+        job.steps += 1
         job.after_step(model, dtype, changes)
 
 
@@ -264,7 +272,8 @@ def train_in_fork(job, variant):
     if pid := os.fork():
         assert os.waitpid(pid, 0)[1] == 0
         return
-    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = variant.get("allocator", "")
+    settings = [change["allocator"] for change in variant.get("changes", []) if change["kind"] == "setting"]
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = variant.get("allocator", ",".join(settings))
     os.environ["GPUSIM_MEMORY_BYTES"] = str(variant.get("memory_bytes", 40 << 30))
     try:
         train(job, variant)
@@ -272,7 +281,7 @@ def train_in_fork(job, variant):
     except torch.OutOfMemoryError:
         fits = False
     peaks = {"live": torch.cuda.max_memory_allocated(), "reserved": torch.cuda.max_memory_reserved()}
-    print(json.dumps({"fits": fits, **peaks}), flush=True)
+    print(json.dumps({"fits": fits, "steps": job.steps, **peaks}), flush=True)
     os._exit(0)
 
 
@@ -281,9 +290,9 @@ warnings.simplefilter("ignore")
 if isinstance(chosen, LanguageModel | Bert | Vit):
     import peft
     import transformers
-variants = [json.loads(text) for text in sys.argv[2:]] or [{}]
-if len(variants) == 1:
-    train(chosen, variants[0])
+variants = [json.loads(text) for text in sys.argv[2:]]
+if not variants:
+    train(chosen, {})
 else:
     # Imported once, and not in each fork.
     import torch._dynamo

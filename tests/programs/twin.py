@@ -13,6 +13,7 @@ several answers are right, `kind` and `outcome` join them with " or ".
     holder          a fragment of a reference that holds the memory; one line for each fragment
     not_holder      a fragment of a reference that must not be blamed
     advice          a regular expression that finds the twin's fix in the advice
+    first_fix       after a failure, the kind of the first fix that is enough, if it is not the finding's own
     turns           of the loop in which it grows, so that bytes per iteration = size / turns; "any" where
                     more than one rate is right. Without it, the finding must have no rate
     request         for an `oom` with no readings: the size of the tensor that finds no room, by its shape
@@ -27,11 +28,15 @@ several answers are right, `kind` and `outcome` join them with " or ".
     source          the public report whose mechanism it follows
 """
 
+import json
+import os
 import sys
 
 import torch
 
 FIXED = "--fixed" in sys.argv
+# The report's first fix, for a run that follows it to the letter.
+ADVICE = json.loads(os.environ.get("FIRST_FIX", "{}"))
 
 
 def reading(value=None):

@@ -1,7 +1,7 @@
 //! What each change to the job would save at the peak, and whether the job would then fit.
 
 use super::changes::{self, Batch, JobChange, Layers};
-use super::replay::Conditions;
+use super::replay::{Conditions, Outcome};
 use super::workload::{Schedule, Workload};
 use super::{CardKnowledge, Completion, Reach, WhatIf, replay};
 use crate::Phase;
@@ -75,6 +75,19 @@ impl<'a> Variant<'a> {
         WORTH_A_CHANGE.is_reached(before.saturating_sub(self.schedule.peak_live().bytes), before.max(1))
     }
 
+    /// Where a model was being built, nothing is known of the rest, and room from elsewhere would only put the
+    /// failure off by a layer or two.
+    pub fn bears_on_failure(&self) -> bool {
+        let Some(failed) = self.what_if.failed else { return true };
+        let has_no_rest = self.what_if.completion == Some(Completion::Unknown)
+            && matches!(failed.used.phase, None | Some(Phase::Building | Phase::Loading));
+        let mut requests = self.schedule.workload.requests.iter();
+        !has_no_rest
+            || requests
+                .rfind(|request| request.born == failed.born)
+                .is_none_or(|request| request.bytes < failed.bytes)
+    }
+
     pub fn estimate(&self) -> Estimate {
         let peak_live_bytes = self.schedule.peak_live().bytes;
         Estimate {
@@ -89,26 +102,39 @@ impl<'a> Variant<'a> {
         matches!(self.reach(), Reach::Fits | Reach::PastFailure)
     }
 
-    /// What is only estimated has to fit with some room to spare.
+    /// What is only estimated has to fit with some room to spare too.
     fn reach(&self) -> Reach {
         let what_if = self.what_if;
         let total_bytes = what_if.total_bytes(self.memory);
         let is_edited = self.changes.iter().any(|change| !matches!(change, JobChange::Setting(_)));
-        let spare_bytes = match what_if.completion {
-            Some(Completion::StateToCome | Completion::Unknown) if is_edited => {
-                HEADROOM_OF_FIRST_STEP.of(total_bytes)
-            }
-            _ if is_edited => HEADROOM.of(total_bytes),
-            _ => 0,
-        };
         let conditions = what_if.conditions_for(&self.settings, total_bytes);
-        let conditions = Conditions {
-            card: conditions.card.with_total(total_bytes - spare_bytes),
+        let on_card = |total_bytes| Conditions {
+            card: conditions.card.with_total(total_bytes),
             has_recorded_addresses: conditions.has_recorded_addresses && !is_edited,
             has_recorded_start: conditions.has_recorded_start && !is_edited,
-            ..conditions
+            ..conditions.clone()
         };
-        what_if.reach(replay(&self.schedule, &conditions), self.memory)
+        let outcome = match replay(&self.schedule, &on_card(total_bytes)) {
+            Outcome { failed_at: None, .. } if is_edited => {
+                replay(&self.schedule, &on_card(total_bytes - self.spare_bytes(total_bytes)))
+            }
+            outcome => outcome,
+        };
+        what_if.reach(outcome, self.memory)
+    }
+
+    /// An estimated backward does not have the real one's gaps, and one pinned segment can be as large as any tensor.
+    fn spare_bytes(&self, total_bytes: u64) -> u64 {
+        let what_if = self.what_if;
+        if !matches!(what_if.completion, Some(Completion::StateToCome | Completion::Unknown)) {
+            return HEADROOM.of(total_bytes);
+        }
+        let failure = what_if.failed.map_or(0, |failed| failed.born);
+        let added = self.schedule.workload.requests.iter().filter(|request| request.born > failure);
+        let in_backward =
+            added.filter(|request| request.used.follows_batch && request.used.is_in(Phase::Backward));
+        let largest = in_backward.map(|request| request.bytes).max().unwrap_or(0);
+        HEADROOM_OF_FIRST_STEP.of(total_bytes).max(largest).min(total_bytes)
     }
 
     pub fn largest_batch(&self) -> Option<Self> {
@@ -120,8 +146,12 @@ impl<'a> Variant<'a> {
             let batch = Batch { size, ..recorded };
             self.with(JobChange::Batch(batch), |workload| changes::scale_batch(workload, batch))
         };
-        let has_failed = what_if.failed.is_some() && self.memory.is_none();
-        let mut too_large = recorded.size.saturating_mul(if has_failed { 1 } else { MOST_TIMES_THE_BATCH });
+        // Inferred roles are too uncertain to promise that more will fit.
+        let only_smaller = what_if.failed.is_some() && self.memory.is_none() || what_if.case.infers_roles();
+        if only_smaller && self.is_enough() {
+            return None;
+        }
+        let mut too_large = recorded.size.saturating_mul(if only_smaller { 1 } else { MOST_TIMES_THE_BATCH });
         let mut fitting = 0;
         while fitting + 1 < too_large {
             let size = fitting + (too_large - fitting) / 2;
@@ -130,7 +160,7 @@ impl<'a> Variant<'a> {
                 false => too_large = size,
             }
         }
-        let has_limit = has_failed || too_large < recorded.size.saturating_mul(MOST_TIMES_THE_BATCH);
+        let has_limit = only_smaller || too_large < recorded.size.saturating_mul(MOST_TIMES_THE_BATCH);
         (fitting > 0 && has_limit).then(|| with_size(fitting))
     }
 
@@ -174,7 +204,7 @@ fn fused_optimizer<'a>(run: &Variant<'a>) -> Option<Variant<'a>> {
 fn checkpointing<'a>(run: &Variant<'a>) -> Option<Variant<'a>> {
     let case = &run.what_if.case;
     let variants = Layers::candidates(case, &run.schedule).into_iter().map(|layers| {
-        let change = JobChange::Checkpointing { layers: layers.name.clone(), count: layers.count };
+        let change = JobChange::Checkpointing(layers.names.clone());
         run.with(change, |workload| changes::checkpoint(case, workload, &layers))
     });
     variants.min_by_key(|variant| variant.schedule.peak_live().bytes)

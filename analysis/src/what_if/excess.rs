@@ -1,14 +1,14 @@
 //! The memory that a finding is about, and when it would go once that is fixed.
 
-use gpuleak_format::{Position, StackId};
+use gpuleak_format::{Block, Position, StackId};
 use gpuleak_libraries::Activity;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::changes::disable_grad;
-use super::workload::{Request, Source, Workload, before};
+use super::workload::{Request, Source, Workload, at, before};
 use crate::allocator::CacheId;
 use crate::loops::Unit;
-use crate::{Case, Finding, Fix, ReserveSetting};
+use crate::{Case, Finding, Fix, ReserveSetting, Role};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Excess {
@@ -21,6 +21,8 @@ pub(crate) enum Blocks {
     All,
     BornAt(FxHashSet<Position>),
     MadeBy(FxHashSet<StackId>),
+    /// Those of each time that the job does the same, by their [`likeness`]. Each has the position of one's birth.
+    Alike(FxHashMap<Likeness, Position>),
     /// Those from a file that are freed by this position.
     LoadedUntil(Position),
 }
@@ -34,12 +36,41 @@ pub(crate) enum Until {
     Next,
 }
 
+type Likeness = (StackId, u64, Role);
+
+fn likeness(request: &Request) -> Likeness {
+    (request.stack, request.bytes, request.used.role)
+}
+
 impl Blocks {
+    pub fn like<'a>(case: &Case, blocks: impl Iterator<Item = &'a Block>) -> Self {
+        let key = |block: &Block| {
+            (block.stack, block.details.requested_bytes().unwrap_or(block.size), case.role_of(block).0)
+        };
+        let mut births = FxHashMap::default();
+        for block in blocks {
+            let first = births.entry(key(block)).or_insert(block.born);
+            *first = block.born.min(*first);
+        }
+        Self::Alike(births)
+    }
+
+    /// Where a block like those of the finding goes, if those go at `position`.
+    fn end_of(&self, request: &Request, position: Position) -> Position {
+        let Self::Alike(births) = self else { return position };
+        let born = births.get(&likeness(request)).copied().unwrap_or(0);
+        match (born..=position).contains(&request.origin) {
+            true => position,
+            false => request.origin.saturating_add(position.saturating_sub(born)),
+        }
+    }
+
     fn has(&self, case: &Case, request: &Request) -> bool {
         match self {
             Self::All => true,
             Self::BornAt(births) => births.contains(&request.origin),
             Self::MadeBy(stacks) => stacks.contains(&request.stack),
+            Self::Alike(births) => births.contains_key(&likeness(request)),
             Self::LoadedUntil(position) => {
                 request.died <= before(position + 1)
                     && case.process.stacks.is_in(request.stack, Activity::Load)
@@ -54,12 +85,11 @@ impl Excess {
         for request in workload.requests.iter_mut().filter(|request| self.blocks.has(case, request)) {
             match self.until {
                 Until::NeverMade => request.remove(),
-                Until::Position(position) => request.free_by(before(position)),
+                Until::Position(position) => request.free_by(before(self.blocks.end_of(request, position))),
                 Until::EndOfTurn(unit) => {
                     let next = case.survey.starts_of(unit).next_after(request.origin);
                     // A copy of a request lies as far from the end of its turn as the original.
-                    let rest =
-                        next.map(|next| before(next).saturating_sub(super::workload::at(request.origin)));
+                    let rest = next.map(|next| before(next).saturating_sub(at(request.origin)));
                     request.free_by(rest.map_or(request.died, |rest| request.born + rest));
                 }
                 Until::Next => {

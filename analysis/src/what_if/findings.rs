@@ -24,6 +24,8 @@ pub struct PeakEffect {
     pub measure: Measure,
     pub before_bytes: u64,
     pub after_bytes: u64,
+    /// The job failed, and the figures include what it would have needed next.
+    pub past_failure: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +85,7 @@ impl Finding {
             measure: Measure::Live,
             before_bytes: saved(fix),
             after_bytes: fix.peak_live_bytes,
+            past_failure: true,
         });
         // What takes the room is still worth saying where nothing that can be computed is enough.
         let says_why = |fix: &Fix| matches!(fix, Fix::ShrinkWeights | Fix::ShrinkOptimizerState);
@@ -112,8 +115,12 @@ impl WhatIf<'_> {
             let before_bytes = peak(&excerpt);
             let mut workload = excerpt.workload;
             finding.fix_in(&self.case, &mut workload);
-            finding.peak_effect =
-                Some(PeakEffect { measure, before_bytes, after_bytes: peak(&workload.schedule()) });
+            finding.peak_effect = Some(PeakEffect {
+                measure,
+                before_bytes,
+                after_bytes: peak(&workload.schedule()),
+                past_failure: self.failed.is_some(),
+            });
         }
     }
 
@@ -151,8 +158,12 @@ impl WhatIf<'_> {
                 recorded: self.recorded_settings().clone().into(),
             }));
         }
-        finding.peak_effect =
-            after.map(|after_bytes| PeakEffect { measure: Measure::Reserved, before_bytes, after_bytes });
+        finding.peak_effect = after.map(|after_bytes| PeakEffect {
+            measure: Measure::Reserved,
+            before_bytes,
+            after_bytes,
+            past_failure: self.failed.is_some(),
+        });
     }
 
     fn sufficient_fixes(&self, failure: &Finding, others: &[Finding]) -> SufficientFixes {
@@ -172,9 +183,10 @@ impl WhatIf<'_> {
         alone.extend(mending.map(|fault| self.with_fixed(&run, fault)));
         if !leaks {
             let attempt = |attempt: &Attempt| attempt(&run).filter(|variant| variant.saves_beyond(&run));
-            alone.extend(BEFORE_BATCH.iter().filter_map(attempt));
-            alone.extend(run.in_chunks().into_iter().chain(run.largest_batch()));
-            alone.extend(AFTER_BATCH.iter().filter_map(attempt));
+            let before = BEFORE_BATCH.iter().filter_map(attempt);
+            let after = AFTER_BATCH.iter().filter_map(attempt);
+            let changed = before.chain(run.largest_batch()).chain(run.in_chunks()).chain(after);
+            alone.extend(changed.filter(Variant::bears_on_failure));
         }
         let alone = Vec::from_iter(
             alone
@@ -227,9 +239,11 @@ impl WhatIf<'_> {
         }
         let mut found = if faults.is_empty() { None } else { finish(&run) };
         for attempt in BEFORE_BATCH.iter().chain(&AFTER_BATCH) {
-            if let Some(changed) =
-                found.is_none().then(|| attempt(&run)).flatten().filter(|changed| changed.saves_beyond(&run))
-            {
+            if found.is_some() {
+                break;
+            }
+            let helps = |changed: &Variant| changed.saves_beyond(&run) && changed.bears_on_failure();
+            if let Some(changed) = attempt(&run).filter(helps) {
                 run = changed;
                 found = finish(&run);
             }

@@ -16,7 +16,7 @@ mod workload;
 
 use std::ops::Range;
 
-pub use changes::{Batch, JobChange};
+pub use changes::{Batch, JobChange, LayerNames};
 pub use completion::Completion;
 pub use estimates::Estimate;
 pub(crate) use excess::{Blocks, Excess, Until};

@@ -5,7 +5,7 @@ use super::smallest_card::{lower_bound, smallest_card};
 use super::workload::Schedule;
 use super::{Reach, WhatIf, replay};
 use crate::allocator::AllocatorSettings;
-use crate::thresholds::MOST_EDITED_REQUESTS;
+use crate::thresholds::{MOST_EDITED_REQUESTS, WORTH_A_CHANGE};
 
 pub(super) const EXPANDABLE: &str = "expandable_segments:True";
 const NOT_EXPANDABLE: &str = "expandable_segments:False";
@@ -21,6 +21,23 @@ pub struct Scenario {
     pub peak_reserved_bytes: u64,
     /// `None` if no card is enough.
     pub smallest_memory_bytes: Option<u64>,
+}
+
+impl Scenario {
+    /// The index of the first that passes where the recorded setting fails, or else needs a notably smaller card.
+    pub fn worth_setting(all: &[Self], recorded: &AllocatorSettings) -> Option<usize> {
+        let passes = |scenario: &&Self| !matches!(scenario.reach, Reach::Fails | Reach::FailsLater);
+        let as_recorded = all.iter().filter(passes).find(|scenario| scenario.settings.acts_like(recorded));
+        let is_better = |scenario: &Self| {
+            let cards =
+                as_recorded.and_then(|other| other.smallest_memory_bytes).zip(scenario.smallest_memory_bytes);
+            cards
+                .is_none_or(|(before, after)| WORTH_A_CHANGE.is_reached(before.saturating_sub(after), before))
+        };
+        all.iter().position(|scenario| {
+            passes(&scenario) && !scenario.settings.acts_like(recorded) && is_better(scenario)
+        })
+    }
 }
 
 impl WhatIf<'_> {

@@ -1,8 +1,8 @@
 //! What was live at a peak or a failure, by role and by module. The fields are the JSON format.
 
 use gpuleak_analysis::{
-    BlockGroup, Breakdown, Case, MergedModules, ModuleName, ModuleUse, Part, Phase, Process, Role,
-    RoleBytes, ShapeOrigin, Work,
+    BlockGroup, Breakdown, Case, MergedModules, ModuleName, ModuleUse, Part, Phase, Process, Role, RoleBytes,
+    ShapeOrigin, Work,
 };
 use gpuleak_format::Details;
 use serde::ser::SerializeMap;

@@ -5,7 +5,7 @@ mod render;
 use anyhow::Result;
 use gpuleak_analysis::Process;
 use gpuleak_analysis::allocator::AllocatorSettings;
-use gpuleak_analysis::what_if::{CardKnowledge, Reach, Scenario, WhatIf};
+use gpuleak_analysis::what_if::{CardKnowledge, Scenario, WhatIf};
 use gpuleak_format::Device;
 use serde::Serialize;
 
@@ -128,7 +128,7 @@ impl<'a> WhatIfReport<'a> {
                 .map(|found| FixReport::of(found, process, recorded, has_failed))
                 .collect(),
             notices: notices(what_if, &scenarios, memory),
-            best: best_of(&scenarios).filter(|&index| !scenarios[index].settings.acts_like(recorded)),
+            best: Scenario::worth_setting(&scenarios, recorded),
             scenarios: scenarios.iter().enumerate().map(scenario).collect(),
         }
     }
@@ -141,17 +141,6 @@ impl<'a> WhatIfReport<'a> {
 fn label(settings: &AllocatorSettings, recorded: &AllocatorSettings) -> String {
     let text = if settings.text().is_empty() { "default".into() } else { settings.text() };
     if settings.acts_like(recorded) { format!("{text} (as recorded)") } else { text }
-}
-
-/// Of those that do not fail, that which needs the smallest card.
-fn best_of(scenarios: &[Scenario]) -> Option<usize> {
-    let passing = scenarios
-        .iter()
-        .enumerate()
-        .filter(|(_, found)| !matches!(found.reach, Reach::Fails | Reach::FailsLater));
-    passing
-        .min_by_key(|(_, found)| (found.smallest_memory_bytes, found.peak_reserved_bytes))
-        .map(|(index, _)| index)
 }
 
 fn notices(what_if: &WhatIf, scenarios: &[Scenario], memory: Option<u64>) -> Vec<String> {

@@ -3,23 +3,17 @@
 use super::{ScenarioReport, WhatIfReport};
 use crate::fixes::FixReport;
 use crate::markdown::MarkdownWriter;
-use crate::text::{self, WIDTH, inert, size};
+use crate::text::{self, WIDTH, card_size, inert, size};
 
-const MIB: u64 = 1 << 20;
 const SETTING_HEADS: [&str; 3] = ["Peak reserve", "Smallest card", "Result"];
 const CHANGE_HEADS: [&str; 3] = ["Saves", "Peak live", "Result"];
 const CHANGES_TITLE: &str = "Changes to the job (estimates)";
-
-/// To the MiB, as one less can be too little.
-fn card(bytes: u64) -> String {
-    format!("{} MiB", text::grouped(bytes.div_ceil(MIB)))
-}
 
 impl ScenarioReport {
     fn cells(&self) -> [String; 3] {
         [
             size(self.peak_reserved_bytes),
-            self.smallest_memory_bytes.map_or("none".into(), card),
+            self.smallest_memory_bytes.map_or("none".into(), card_size),
             self.reach.text.into(),
         ]
     }
@@ -43,7 +37,8 @@ fn row(label: &str, width: usize, [first, second, result]: &[impl AsRef<str>; 3]
 
 impl WhatIfReport<'_> {
     fn subject(&self) -> String {
-        let card = self.memory_bytes.map_or(String::new(), |bytes| format!(", on a card of {}", card(bytes)));
+        let card =
+            self.memory_bytes.map_or(String::new(), |bytes| format!(", on a card of {}", card_size(bytes)));
         format!(
             "{} in {}{card}",
             text::device_name(self.process, self.device),

@@ -1,7 +1,9 @@
 //! What a replay shows: changes to the job, how far a run gets, and why an answer is an estimate.
 
 use gpuleak_analysis::allocator::{AllocatorSettings, SettingError};
-use gpuleak_analysis::what_if::{Batch, Completion, Inexactness, JobChange, Measure, PeakEffect, Reach};
+use gpuleak_analysis::what_if::{
+    Batch, Completion, Inexactness, JobChange, LayerNames, Measure, PeakEffect, Reach,
+};
 use gpuleak_analysis::{Evidence, Finding, Kind, Process};
 use gpuleak_format::Memory;
 
@@ -19,7 +21,7 @@ pub fn setting_caveats(settings: &AllocatorSettings, recorded: &AllocatorSetting
         (
             settings.is_expandable && !recorded.is_expandable,
             "With expandable segments, sending CUDA tensors to another process can fail in a container or before \
-             Linux 5.6, and vLLM's sleep mode refuses to start.",
+             Linux 5.6, and so can a library that uses CUDA IPC itself, such as vLLM.",
         ),
         (
             settings.has_max_split() && !recorded.has_max_split(),
@@ -92,12 +94,9 @@ pub fn job_change(change: &JobChange, process: &Process) -> String {
         JobChange::Chunks(chunks) => {
             format!("Work on the tensor that failed in {chunks} chunks, one at a time")
         }
-        JobChange::Checkpointing { layers, count } => {
-            let name = inert(layers.name.as_deref().unwrap_or_default());
-            format!(
-                "Use activation checkpointing on each of {name} ({count} {} modules)",
-                inert(&layers.class)
-            )
+        JobChange::Checkpointing(LayerNames { class, patterns, count }) => {
+            let place = if patterns == &["*"] { "the model".into() } else { patterns.join(", ") };
+            inert(&format!("Use activation checkpointing on each of the {count} {class} modules in {place}"))
         }
         JobChange::ChunkedLoss(chunks) => {
             format!(
@@ -150,7 +149,10 @@ pub fn inexactness(reason: Inexactness) -> String {
         Inexactness::SurvivedFailures => {
             "the job went on after a failed allocation, and with more room it would have gone another way".into()
         }
-        Inexactness::Completed(Completion::EarlierIteration) => {
+        Inexactness::Completed(Completion::EarlierIteration { sizes_vary: true }) => {
+            "the iteration that failed was completed from one with other sizes, and a later batch can be larger still".into()
+        }
+        Inexactness::Completed(Completion::EarlierIteration { sizes_vary: false }) => {
             "the iteration that failed was completed from the one before it".into()
         }
         Inexactness::Completed(Completion::StateToCome) => {
@@ -164,10 +166,11 @@ pub fn inexactness(reason: Inexactness) -> String {
 }
 
 pub fn peak_effect(finding: &Finding) -> Option<String> {
-    let Some(PeakEffect { measure, before_bytes, after_bytes }) = finding.peak_effect else {
+    let Some(PeakEffect { measure, before_bytes, after_bytes, past_failure }) = finding.peak_effect else {
         return effect_without_replay(finding);
     };
     let peak = match measure {
+        Measure::Live if past_failure => "the peak that the job needs",
         Measure::Live => "the peak",
         Measure::Reserved => "the peak reserve",
         Measure::WithOutside => "the process's peak",

@@ -3,18 +3,19 @@
 # kind: oom
 # severity: waste
 # advice: chunks
+# first_fix: chunks
 # memory: 512
 # status: 1
 # outcome: out-of-memory
 # fixed_reading: 0 MiB
 
 import torch
-from twin import FIXED, reading
+from twin import ADVICE, FIXED, reading
 
 
 def nearest(vectors):
     found = []
-    for queries in vectors.split(512 if FIXED else len(vectors)):
+    for queries in vectors.split(512) if FIXED else vectors.chunk(ADVICE.get("chunks", 1)):
         try:
             found += (queries @ vectors.T).argmax(-1).tolist()  # site
         except torch.OutOfMemoryError:

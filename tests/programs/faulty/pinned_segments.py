@@ -3,6 +3,7 @@
 # kind: fragmentation
 # severity: waste
 # advice: expandable_segments:True
+# first_fix: setting
 # memory: 512
 # status: 1
 # outcome: out-of-memory

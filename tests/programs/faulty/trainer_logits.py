@@ -2,6 +2,7 @@
 
 # kind: oom
 # advice: smaller batch
+# first_fix: batch
 # outcome: out-of-memory
 # request: 785.3 MiB
 # memory: 2048
@@ -9,12 +10,12 @@
 
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
-from twin import FIXED
+from twin import ADVICE, FIXED
 
 data = [{"input_ids": row, "labels": row} for row in torch.randint(0, 50000, (64, 512))]
 arguments = TrainingArguments(
     "output",
-    per_device_train_batch_size=2 if FIXED else 8,
+    per_device_train_batch_size=ADVICE.get("size", 2 if FIXED else 8),
     max_steps=4,
     save_strategy="no",
     report_to=[],

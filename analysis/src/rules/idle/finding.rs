@@ -58,16 +58,16 @@ impl Search<'_> {
         let Some(largest) = blocks().max_by_key(|block| block.size) else { return };
         let recurs =
             idle.sign == Sign::OldGraph || idle.sign == Sign::Garbage && idle.span.start < idle.scan.position;
-        let births = Blocks::BornAt(blocks().map(|block| block.born).collect());
+        let alike = Blocks::like(self.case, blocks());
         match self.case.survey.loops.unit_of(largest.stack).filter(|_| recurs) {
             Some(unit) => finding.add_excess(
                 Blocks::MadeBy(blocks().map(|block| block.stack).collect()),
                 Until::EndOfTurn(unit),
             ),
             None if matches!(finding.fixes[..], [Fix::LoadOnCpu { .. }]) => {
-                finding.add_excess(births, Until::NeverMade)
+                finding.add_excess(alike, Until::NeverMade)
             }
-            None => finding.add_excess(births, Until::Position(self.end_of_use(idle, largest))),
+            None => finding.add_excess(alike, Until::Position(self.end_of_use(idle, largest))),
         }
     }
 
@@ -87,10 +87,15 @@ impl Search<'_> {
                 }
             }
         }
+        // An exception's frames go when its `except` block is left, before the job does anything else.
+        if idle.sign == Sign::Unused(Unused::Traceback) {
+            return in_use;
+        }
         let is_between = |position: &Position| (in_use + 1..=unused).contains(position);
         let is_trained = idle
             .is_mostly(|_, holder| matches!(holder.traits.role, Some(Role::Gradient | Role::OptimizerState)));
-        let mut steps = case.marks.iter().filter(|mark| mark.kind == MarkKind::Step).map(|mark| mark.position);
+        let mut steps =
+            case.marks.iter().filter(|mark| mark.kind == MarkKind::Step).map(|mark| mark.position);
         let last_step = steps.rfind(is_between).filter(|_| is_trained);
         let starts = case
             .marks

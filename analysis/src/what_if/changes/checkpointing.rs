@@ -7,6 +7,7 @@ use std::ops::Range;
 use gpuleak_format::ModuleId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::dtype_of;
 use crate::thresholds::SIGNIFICANT;
 use crate::what_if::workload::{EVENT, NEVER, Request, Schedule, Time, Workload};
 use crate::{Case, ModuleName, Part, Phase};
@@ -15,10 +16,17 @@ const MOST_CANDIDATES: usize = 4;
 
 /// Numbered modules of one class, at one depth.
 pub struct Layers {
-    pub name: ModuleName,
-    pub count: usize,
+    pub names: LayerNames,
     /// The layer that each module lies in.
     layer_of: FxHashMap<ModuleId, ModuleId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LayerNames {
+    pub class: String,
+    /// As `named_modules()` gives them, with `*` for each number.
+    pub patterns: Vec<String>,
+    pub count: usize,
 }
 
 /// Requests in a row that one layer made in one phase.
@@ -60,17 +68,27 @@ impl Layers {
             layer_of.values().filter_map(|&id| ModuleName::of(id, &case.process.catalog)),
         );
         (names.len() > 1).then_some(())?;
-        Some(Self { name: ModuleName::merged(&names)?, count: names.len(), layer_of })
+        let patterns = BTreeSet::from_iter(names.iter().filter_map(|name| name.pattern().name));
+        let class = names.first()?.class.clone();
+        Some(Self {
+            names: LayerNames { class, patterns: Vec::from_iter(patterns), count: names.len() },
+            layer_of,
+        })
     }
 
+    /// A layer can call a module that is none of its children, so a call goes on until another layer or phase comes.
     fn calls(&self, requests: &[Request], phase: Phase) -> Vec<Call> {
         let mut calls: Vec<Call> = Vec::new();
-        for (index, request) in requests.iter().enumerate().filter(|(_, request)| request.used.is_in(phase)) {
-            let Some(&layer) = self.layer_of.get(&request.used.module) else { continue };
-            match calls.last_mut().filter(|call| call.layer == layer && call.requests.end == index) {
-                Some(call) => call.requests.end += 1,
+        let mut is_open = false;
+        for (index, request) in requests.iter().enumerate() {
+            is_open &= request.used.phase.is_none_or(|other| other == phase || other == Phase::Evaluation);
+            let layer = self.layer_of.get(&request.used.module).filter(|_| request.used.is_in(phase));
+            let Some(&layer) = layer else { continue };
+            match calls.last_mut().filter(|call| is_open && call.layer == layer) {
+                Some(call) => call.requests.end = index + 1,
                 None => calls.push(Call { layer, requests: index..index + 1 }),
             }
+            is_open = true;
         }
         calls
     }
@@ -84,10 +102,8 @@ fn is_of_forward(request: &Request) -> bool {
 /// which it allocates beside its result, are left out.
 fn latest_result(case: &Case, requests: &[Request], live_at: Time) -> Option<usize> {
     let is_result = |request: &Request| {
-        let shape = case.process.catalog.shape(request.details());
-        request.used.follows_batch
-            && request.died > live_at
-            && shape.is_none_or(|shape| shape.dtype.contains("float"))
+        let is_float = dtype_of(case, request).is_none_or(|dtype| dtype.contains("float"));
+        is_float && request.used.follows_batch && request.died > live_at
     };
     let last = requests.iter().rposition(is_result)?;
     let of_operator = || {

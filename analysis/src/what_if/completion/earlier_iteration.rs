@@ -1,11 +1,16 @@
 //! Completes the iteration that failed from the one before it, at the size that it has this time.
 
 use gpuleak_format::{ModuleId, StackId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Continued;
+use crate::Role;
 use crate::thresholds::MOST_EDITED_REQUESTS;
 use crate::what_if::workload::{NEVER, Request, START};
+
+/// Together they bound the search for the request of an earlier iteration.
+const MOST_CANDIDATES: usize = 2048;
+const MOST_COMPARED: usize = 2048;
 
 /// What the same request of another iteration has too.
 pub(super) fn place(request: &Request) -> (StackId, ModuleId) {
@@ -13,7 +18,8 @@ pub(super) fn place(request: &Request) -> (StackId, ModuleId) {
 }
 
 impl Continued<'_> {
-    /// The index of the request that an earlier iteration made where this one failed.
+    /// The index of the request that an earlier iteration made where this one failed: that which the most of the
+    /// same requests led up to, and of several, that which came after as many like it in its iteration.
     pub(super) fn earlier_counterpart(&self) -> Option<usize> {
         let workload = &*self.workload;
         let is_alike = |index: &usize| {
@@ -21,52 +27,63 @@ impl Continued<'_> {
             place(request) == place(&self.failed) && !request.was_refused && request.born != START
         };
         let current = workload.born_in(workload.iteration_around(self.failed.born));
-        let count = current.clone().filter(is_alike).count();
         let latest = (0..current.start).rfind(is_alike)?;
         let earlier = workload.born_in(workload.iteration_around(workload.requests[latest].born));
-        earlier.filter(is_alike).take(count).last()
+        let by_count = earlier.filter(is_alike).take(current.clone().filter(is_alike).count()).last();
+        let candidates = (0..current.start).rev().filter(is_alike).take(MOST_CANDIDATES);
+        candidates.max_by_key(|&index| (self.leading_up(index).count(), Some(index) == by_count, index))
     }
 
     /// Goes on to the same point of the next iteration, and of the one after, where the cache has settled. Says
-    /// whether the optimizer's state had to be added.
+    /// whether sizes have changed since the earlier one.
     pub(super) fn repeat_iteration(&mut self, earlier: usize, state_bytes: u64) -> bool {
+        let failure = self.now;
         let counterpart = self.workload.requests[earlier];
         let earlier_end = self.workload.iteration_around(counterpart.born).end;
         let sizes = self.new_sizes(earlier);
-        let changed = sizes.iter().filter(|(old, new)| old != new);
-        let (old, new) =
-            changed.max_by_key(|(old, new)| (**new, **old)).map_or((1, 1), |(old, new)| (*old, *new));
+        let changed = || sizes.iter().map(|(old, new)| (*new, *old)).filter(|(new, old)| new != old);
+        let (new, old) = changed().max().unwrap_or((1, 1));
+        let new_sizes = FxHashSet::from_iter(changed().map(|(new, _)| new));
         let resize = |original: &Request, copy: &mut Request| {
-            if original.born < earlier_end && original.used.follows_batch {
-                match sizes.get(&original.bytes) {
-                    Some(&bytes) => copy.resize(bytes),
-                    None => copy.scale(new, old),
-                }
+            // An iteration's inputs are made before it is seen to begin.
+            let is_earlier = original.born < earlier_end && original.died <= failure;
+            match sizes.get(&original.bytes) {
+                _ if !is_earlier || !original.used.follows_batch => {}
+                Some(&bytes) => copy.resize(bytes),
+                None if new_sizes.contains(&original.bytes) => {}
+                None => copy.scale(new, old),
             }
         };
-        let failure = self.now;
         self.repeat_since(counterpart.born, place, |_| false, resize);
         let is_short = self.workload.born_in(failure..NEVER).len() < MOST_EDITED_REQUESTS;
-        let period = self.now - failure;
-        let end = self.now;
         self.add_optimizer_state(state_bytes);
         if is_short {
-            self.repeat_since(end - period, place, |_| false, |_, _| {});
+            self.repeat_since(failure, place, |_| false, |_, _| {});
         }
-        state_bytes > 0
+        new != old
+    }
+
+    /// Going back from an earlier request and from the one that failed, the pairs that are from the same places.
+    /// What only a first iteration makes is left out.
+    fn leading_up(&self, earlier: usize) -> impl Iterator<Item = (&Request, &Request)> {
+        let requests = &self.workload.requests;
+        let recurs =
+            |request: &&Request| !matches!(request.used.role, Role::Workspaces | Role::OptimizerState);
+        let pairs =
+            requests[..earlier].iter().rev().filter(recurs).zip(requests.iter().rev().skip(1).filter(recurs));
+        let before = pairs.take(MOST_COMPARED).take_while(|(old, new)| place(old) == place(new));
+        std::iter::once((&requests[earlier], &self.failed)).chain(before)
     }
 
     /// What each size of the earlier iteration has become, as far as the failed one got.
     fn new_sizes(&self, earlier: usize) -> FxHashMap<u64, u64> {
-        let workload = &*self.workload;
-        let so_far = |last: usize| {
-            let first = workload.born_in(workload.iteration_around(workload.requests[last].born)).start;
-            workload.requests[first..=last].iter().rev().filter(|request| request.used.follows_batch)
-        };
-        let pairs = so_far(earlier).zip(so_far(workload.requests.len() - 1));
+        let start = self.workload.iteration_around(self.failed.born).start;
+        let is_current = |request: &Request| request.born >= start || request.died == NEVER;
         let mut sizes = FxHashMap::default();
-        for (old, new) in pairs.take_while(|(old, new)| place(old) == place(new)) {
-            sizes.entry(old.bytes).or_insert(new.bytes);
+        for (old, new) in self.leading_up(earlier).take_while(|(_, new)| is_current(new)) {
+            if new.used.follows_batch {
+                sizes.entry(old.bytes).or_insert(new.bytes);
+            }
         }
         sizes
     }

@@ -7,31 +7,60 @@ use super::Continued;
 use crate::thresholds::MOST_EDITED_REQUESTS;
 use crate::what_if::uses::Use;
 use crate::what_if::workload::Request;
-use crate::{Catalog, Role};
+use crate::{Catalog, Phase, Role};
 
 const LINEAR: &str = "Linear";
 
 impl Continued<'_> {
-    pub(super) fn add_later_layers(&mut self) {
+    /// It is `None` where no like layer came before the one that failed.
+    pub(super) fn add_later_layers(&mut self) -> Option<()> {
         let catalog = &self.case.process.catalog;
         let around = catalog.modules_outwards(self.failed.used.module);
-        let with_siblings = around.map(|layer| (layer, catalog.numbered_like(layer)));
-        let is_among_several = |(layer, all): &(&Module, Vec<ModuleId>)| all.len() > 1 && all[0] != layer.id;
-        let outermost = with_siblings.filter(is_among_several).last();
-        let Some((layer, all)) = outermost else { return };
-        let Some(index) = all.iter().position(|&id| id == layer.id) else { return };
-        let Some(earlier) = self.same_request_in(all[index - 1], layer.id) else { return };
+        let places = around.filter_map(|layer| {
+            let all = catalog.numbered_like(layer);
+            let index = all.iter().position(|&id| id == layer.id).filter(|&index| index > 0)?;
+            Some((all, index))
+        });
+        let (all, index) = places.last()?;
+        let earlier = self.same_request_in(all[index - 1], all[index])?;
         let period = self.now - self.workload.requests[earlier].born;
         let length = self.workload.requests.len() - earlier;
-        let next_layers = NextLayers::of(catalog, &all);
-        // The last repetition stands for the rest of the last layer, and goes a little beyond it.
+        let next_layers = next_layers(catalog, &all);
         for _ in 0..(all.len() - index).min(MOST_EDITED_REQUESTS / length) {
             let piles_up = |request: &Request| request.used.role == Role::Activations;
-            let in_next_layer = |original: &Request, copy: &mut Request| {
-                copy.used.module = next_layers.after(original.used.module);
-            };
+            let in_next_layer =
+                |original: &Request, copy: &mut Request| match next_layers.get(&original.used.module) {
+                    Some(Some(next)) => copy.used.module = *next,
+                    Some(None) => copy.remove(),
+                    None => {}
+                };
             self.repeat_since(self.now - period, |request| request.stack, piles_up, in_next_layer);
         }
+        Some(())
+    }
+
+    /// With no like layer to go by: each module with weights that is still to run saves as much as the average one
+    /// that has.
+    pub(super) fn add_average_modules(&mut self) -> Option<()> {
+        let catalog = &self.case.process.catalog;
+        let requests = &self.workload.requests;
+        let model = catalog.modules_outwards(self.failed.used.module).last()?.id;
+        let is_in_model = |request: &Request| {
+            catalog.modules_outwards(request.used.module).any(|module| module.id == model)
+        };
+        let weights = self.live_where(|request| request.used.role == Role::Weights && is_in_model(request));
+        let mut modules = Vec::from_iter(weights.into_iter().map(|index| requests[index].used.module));
+        modules.dedup();
+        let iteration = self.workload.born_in(self.workload.iteration_around(self.failed.born));
+        let computed = requests[iteration].iter().filter(|request| request.used.is_computed_activation());
+        let has_run = FxHashSet::from_iter(computed.map(|request| request.used.module));
+        let run = modules.iter().rposition(|module| has_run.contains(module))? + 1;
+        let saved = self.live_where(|request| request.used.is_computed_activation() && is_in_model(request));
+        let count = (saved.len() * (modules.len() - run)).div_ceil(run).min(MOST_EDITED_REQUESTS);
+        for &index in saved.iter().cycle().take(count) {
+            self.allocate(self.workload.requests[index]);
+        }
+        Some(())
     }
 
     /// The largest linear layer outside the numbered ones, if it has not run. A language model's gives the logits.
@@ -62,7 +91,7 @@ impl Continued<'_> {
         logits.scale(outputs, inputs);
         logits.shape = 0;
         self.allocate(Request { used: Use { module: head.id, ..logits.used }, ..logits });
-        if self.failed.used.is_in(crate::Phase::Forward) {
+        if self.failed.used.is_in(Phase::Forward) {
             self.allocate(Request {
                 used: Use { module: model.id, is_in_loss: true, ..logits.used },
                 ..logits
@@ -86,20 +115,12 @@ impl Continued<'_> {
     }
 }
 
-/// For each module in a layer, the next layer.
-struct NextLayers(FxHashMap<ModuleId, ModuleId>);
-
-impl NextLayers {
-    fn of(catalog: &Catalog, layers: &[ModuleId]) -> Self {
-        let next_layers = FxHashMap::from_iter(layers.windows(2).map(|pair| (pair[0], pair[1])));
-        let next_of = |module: &Module| {
-            let next = catalog.modules_outwards(module.id).find_map(|outer| next_layers.get(&outer.id))?;
-            Some((module.id, *next))
-        };
-        Self(catalog.modules().filter_map(next_of).collect())
-    }
-
-    fn after(&self, module: ModuleId) -> ModuleId {
-        self.0.get(&module).copied().unwrap_or(module)
-    }
+/// For each module in one of the layers, the next layer, if there is one.
+fn next_layers(catalog: &Catalog, layers: &[ModuleId]) -> FxHashMap<ModuleId, Option<ModuleId>> {
+    let indexes = FxHashMap::from_iter(layers.iter().copied().zip(0..));
+    let next_of = |module: &Module| {
+        let index: &usize = catalog.modules_outwards(module.id).find_map(|outer| indexes.get(&outer.id))?;
+        Some((module.id, layers.get(index + 1).copied()))
+    };
+    catalog.modules().filter_map(next_of).collect()
 }

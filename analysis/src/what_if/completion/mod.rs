@@ -7,13 +7,16 @@ mod repetition;
 
 use gpuleak_libraries::Activity;
 
-use super::workload::{EVENT, Request, Time, Workload};
+use super::workload::{EVENT, NEVER, Request, Time, Workload};
 use crate::{Case, Failure, Phase};
 
 /// How the rest of the iteration that failed is known.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Completion {
-    EarlierIteration,
+    EarlierIteration {
+        /// The two have tensors of different sizes, so a later one can need more.
+        sizes_vary: bool,
+    },
     /// From the gradients and the optimizer state that were still to come.
     StateToCome,
     /// At most a part of it is known, so nothing can be said to fit.
@@ -34,13 +37,16 @@ struct Continued<'a> {
 pub fn complete(case: &Case, failure: &Failure, workload: &mut Workload) -> Completion {
     let Some(&failed) = workload.requests.last() else { return Completion::Unknown };
     let mut continued = Continued { case, workload, failed, now: failed.born };
-    let to_come = case.process.catalog.unallocated_at(failure.device, failure.mark.position);
     if let Some(earlier) = continued.earlier_counterpart() {
-        let state_bytes = to_come.and_then(|to_come| to_come.state_bytes).unwrap_or(0);
-        let has_state_to_come =
-            continued.repeat_iteration(earlier, failure.to_come.as_ref().map_or(0, |_| state_bytes));
-        return if has_state_to_come { Completion::StateToCome } else { Completion::EarlierIteration };
+        let state_bytes = failure.to_come.as_ref().and_then(|to_come| to_come.state_bytes).unwrap_or(0);
+        let sizes_vary = continued.repeat_iteration(earlier, state_bytes);
+        return if state_bytes > 0 {
+            Completion::StateToCome
+        } else {
+            Completion::EarlierIteration { sizes_vary }
+        };
     }
+    let to_come = case.process.catalog.unallocated_at(failure.device, failure.mark.position);
     let stacks = &case.process.stacks;
     let is_in_last_operator = stacks.is_directly_in(failed.stack, Activity::Loss)
         && stacks.innermost_first(failed.stack).next().is_some_and(|frame| frame.file.starts_with("torch/"));
@@ -48,7 +54,12 @@ pub fn complete(case: &Case, failure: &Failure, workload: &mut Workload) -> Comp
         matches!(failed.used.phase, Some(Phase::Forward | Phase::Evaluation)) && !is_in_last_operator;
     let trains = matches!(failed.used.phase, Some(Phase::Forward | Phase::Backward | Phase::Optimizer));
     if has_more_forward {
-        continued.add_later_layers();
+        if continued.add_later_layers().is_none()
+            && failed.used.is_in(Phase::Forward)
+            && !failed.used.is_in_loss
+        {
+            continued.add_average_modules();
+        }
         continued.add_output_layer();
     }
     match to_come.filter(|_| trains) {
@@ -69,7 +80,7 @@ impl Continued<'_> {
     /// Returns its index.
     fn allocate(&mut self, request: Request) -> usize {
         let born = self.next_time();
-        self.workload.requests.push(request.copy_at(born, super::workload::NEVER));
+        self.workload.requests.push(request.copy_at(born, NEVER));
         self.workload.requests.len() - 1
     }
 
