@@ -67,6 +67,26 @@ def scaling() -> None:
         print(f"  {name:36} {few:6.3f} s, {many:6.3f} s   {many / few:.1f} times")
 
 
+def replay() -> None:
+    one_setting = ("--allocator", "expandable_segments:True")
+    with tempfile.TemporaryDirectory() as folder:
+        with worker("training.py", True, folder=folder) as job:
+            job.ask(f"steps {STEPS}")
+        events = json.loads(Path(folder, "report.json").read_text())["processes"][0]["events"]
+        report = quickest(GPULEAK, "report", folder)
+        print(f"what-if, from the file to its answer, on {STEPS} steps of training")
+        print(f"  {'the report':26} {events / report:12,.0f} events a second")
+        for name, flags in [("one setting", one_setting), ("the usual settings", ())]:
+            taken = quickest(GPULEAK, "what-if", folder, *flags)
+            print(f"  {name:26} {events / taken:12,.0f} events a second   {report / taken:.2f} times")
+    with tempfile.TemporaryDirectory() as folder:
+        traces = [generated(folder, 1, steps, 1) for steps in (350, 3500)]
+        few, many = (quickest(GPULEAK, "what-if", trace, *one_setting) for trace in traces)
+        report = quickest(GPULEAK, "report", traces[1])
+    print(f"  0.7 and 7 million generated events: {few:.3f} s, {many:.3f} s   {many / few:.1f} times")
+    print(f"  the larger's rate beside the report's: {report / many:.2f} times")
+
+
 def frame_seconds(trace: str) -> float:
     """The drawing thread's own time for one frame of the overview."""
     screen, theirs = pty.openpty()

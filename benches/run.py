@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 
 from in_the_job import attached_cost, hook_cost, host_memory, scan_share, start_up, step_cost
-from reading import file_and_reader, scaling, views
+from reading import file_and_reader, replay, scaling, views
 from scan_harm import forked_children, longest_stall
 
 BENCHES: dict[str, Callable[[], None]] = {
@@ -20,6 +20,7 @@ BENCHES: dict[str, Callable[[], None]] = {
     "start": start_up,
     "file": file_and_reader,
     "scaling": scaling,
+    "replay": replay,
     "views": views,
 }
 if unknown := [name for name in sys.argv[1:] if name not in BENCHES]:

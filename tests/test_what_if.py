@@ -42,7 +42,8 @@ CHURN = """
         if turn % 170 == 169:
             torch.cuda.empty_cache()
         with torch.cuda.stream(side if turn % 7 == 0 else torch.cuda.default_stream()):
-            live.append(torch.empty(rng.choice([1, 3, 900, 7000, 30_000]) * 2048, dtype=torch.uint8, device="cuda"))
+            size = rng.choice([1, 3, 900, 7000, 30_000]) * 2048
+            live.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
         if len(live) > 20:
             live.pop(rng.randrange(len(live)))
     if sys.argv[1:]:
@@ -217,6 +218,16 @@ def test_getting_past_an_allocation_is_not_called_fitting(tmp_path):
     (scenario,) = what_if(traced.folder, "--memory", "140MiB", "--allocator", "")["scenarios"]
     assert (scenario["gets_past_failure"], scenario["fits"]) == (True, None)
     assert not [fix for fix in traced.sufficient_fixes["fixes"] if fix["fits"]]
+
+
+def test_a_larger_card_only_puts_off_the_failure_of_a_leak(tmp_path):
+    program = ROOT / "tests/programs/faulty/grows_until_oom.py"
+    traced = trace_capped(tmp_path, 512, program, env={"PYTHONPATH": str(program.parent.parent)}, status=1)
+    answer = what_if(traced.folder, "--memory", "80GiB")
+    assert {(found["gets_past_failure"], found["fits"]) for found in answer["scenarios"]} == {(True, False)}
+    assert "the job leaks" in answer["notices"][-1]
+    assert what_if(traced.folder, "--without", "1")["scenarios"][0]["fits"] is True
+    assert [fix["changes"][0]["kind"] for fix in traced.sufficient_fixes["fixes"]] == ["finding"]
 
 
 def test_state_that_is_still_to_come_counts_and_no_change_alone_may_be_enough(tmp_path):

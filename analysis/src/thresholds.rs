@@ -130,10 +130,15 @@ pub const STRAY: Share = Share(1, 10);
 pub const MOST_REPLAYED_EVENTS: u64 = 8_000_000;
 /// The same where only the effect of findings on the peak is wanted, which every report pays for.
 pub const MOST_EVENTS_FOR_FINDINGS: u64 = 300_000;
-/// Each change to the job copies and replays the requests, so it gets no more than a few large iterations.
+/// Each change to the job copies and replays the requests, so it gets an excerpt, in which the cache can settle.
+pub const ITERATIONS_IN_EXCERPT: usize = 100;
+/// This many take no time, and the larger number is still a few iterations of a large model.
+pub const FEWEST_EDITED_REQUESTS: usize = 15_000;
 pub const MOST_EDITED_REQUESTS: usize = 150_000;
 /// The search for the smallest card tries every size for this many events, a fraction of a second.
 pub const MOST_SEARCH_STEPS: u64 = 3_000_000;
+/// After that, each try costs as much as the whole replay, so the search stops this near.
+pub const LONG_SEARCH_PRECISION: Share = Share(1, 200);
 /// Cards are given in whole MiB.
 pub const CARD_STEP_BYTES: u64 = MIB;
 /// A change that saves less of the peak is not offered.

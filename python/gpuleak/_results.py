@@ -60,6 +60,7 @@ class Finding:
     evidence: tuple[str, ...]
     advice: str
     holders: tuple[str, ...] = ()
+    peak_effect: str = ""
 
     def __str__(self) -> str:
         rate = f", {size(self.bytes_per_iteration)} per iteration" if self.bytes_per_iteration else ""
@@ -70,6 +71,7 @@ class Finding:
             ", ".join(self.holders) or self.holder,
             ("why", " ".join(self.evidence)),
             ("change", self.advice),
+            ("peak", self.peak_effect),
         )
 
 
@@ -124,6 +126,7 @@ def results_in(folder: Path, flags: list[str]) -> Results:
             tuple(row["evidence"]),
             row["advice"],
             tuple(map(_cells.renamed, row["holders"])),
+            row["peak_effect_text"] or "",
         )
         for row in report["findings"]
     )

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use gpuleak_analysis::what_if::{MOST_EVENTS_FOR_FINDINGS, MOST_REPLAYED_EVENTS};
 use gpuleak_analysis::{
     Dismissal, Judgement, Kind, NOTABLE_BYTES, Outcome, Process, Reason, Scope, Severity, SharedFinding,
 };
@@ -94,18 +93,11 @@ impl<'a> Verdict<'a> {
 /// Adds to each finding what a replay of its process shows. One replay at a time is in memory.
 fn assess(set: &TraceSet, judgement: &mut Judgement) -> Result<()> {
     let place = |shared: &SharedFinding| (shared.processes[0], shared.finding.device);
-    let places = BTreeSet::from_iter(
-        judgement.findings.iter().filter(|shared| shared.finding.needs_replay()).map(place),
-    );
+    let places = BTreeSet::from_iter(judgement.findings.iter().map(place));
     for (process, device) in places {
-        let others = judgement.findings_of(process);
-        let has_failed = others.iter().any(|finding| finding.device == device && finding.is_fatal_failure());
-        let most_events = if has_failed { MOST_REPLAYED_EVENTS } else { MOST_EVENTS_FOR_FINDINGS };
-        let mut what_if = set.traces[process].what_if(device, most_events)?;
-        what_if.ranks = set.rank_count();
-        for shared in judgement.findings.iter_mut().filter(|shared| place(shared) == (process, device)) {
-            what_if.assess(&mut shared.finding, &others);
-        }
+        let all = judgement.findings_of(process);
+        let here = judgement.findings.iter_mut().filter(|shared| place(shared) == (process, device));
+        set.traces[process].assess(device, here.map(|shared| &mut shared.finding), &all, set.rank_count())?;
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use gpuleak_report::export::{perfetto, torch_snapshot};
 use gpuleak_report::model::Report;
+use gpuleak_report::what_if::WhatIfReport;
 use gpuleak_report::{html, markdown, terminal};
 use gpuleak_trace::{NoProgress, TraceSet};
 use proptest::prelude::*;
@@ -62,6 +63,9 @@ fn draw_all(path: &Path) -> anyhow::Result<()> {
         report.json()?,
         html::render(&report, traces)?,
     );
+    let what_if = traces[0].what_if(0, 1000)?;
+    let answers = WhatIfReport::of(&what_if, &traces[0].process, Default::default());
+    let _ = (answers.text(), answers.markdown(), answers.json()?);
     let end = traces[0].last.position();
     torch_snapshot::render(&traces[0], end / 2, end).and(perfetto::render(&traces[0], end / 2, end)).map(drop)
 }

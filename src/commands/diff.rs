@@ -44,8 +44,10 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
         let notices = [notices(traces[side]), sets[side].notices()].concat();
         Side { process, pid, device, simulated: process.simulated(), command, notices }
     });
-    let findings =
-        new_findings(runs, &comparison).into_iter().map(|found| FindingReport::of(&traces[1].process, found));
+    let of_bad = runs[1].case.accounts(&Scope::Job).findings;
+    let mut findings = new_findings(runs, &of_bad, &comparison);
+    traces[1].assess(runs[1].device, findings.iter_mut(), &of_bad, sets[1].rank_count())?;
+    let findings = findings.into_iter().map(|found| FindingReport::of(&traces[1].process, found));
     let diff = Diff::new(sides, &comparison, findings.collect(), &settings.ignore);
     print(&match arguments.format {
         PlainFormat::Text => diff.text(),
@@ -92,14 +94,14 @@ fn run<'a>(trace: &'a Trace, arguments: &DiffArguments) -> Result<Run<'a>> {
     Ok(Run { case: trace.case()?, device })
 }
 
-fn new_findings([good, bad]: [Run; 2], comparison: &Comparison) -> Vec<Finding> {
+fn new_findings([good, bad]: [Run; 2], of_bad: &[Finding], comparison: &Comparison) -> Vec<Finding> {
     let key = |run: Run, found: &Finding| {
         let site = found.site().map(|site| run.case.process.stacks.frame(site));
         (found.kind, found.severity, site.map(|site| (site.function.clone(), site.source.clone())))
     };
     let known: Vec<_> =
         good.case.accounts(&Scope::Job).findings.iter().map(|found| key(good, found)).collect();
-    let mut found = bad.case.accounts(&Scope::Job).findings;
+    let mut found = of_bad.to_vec();
     found.retain(|found| found.device == bad.device && !known.contains(&key(bad, found)));
     if found.iter().all(|found| found.severity == Severity::Info) {
         found.splice(..0, comparison.peak_shift.clone());

@@ -39,8 +39,8 @@ pub fn what_if(arguments: &WhatIfArguments) -> Result<ExitCode> {
     let left_out = findings_to_leave_out(&set, arguments, &settings.ignore)?;
     let (trace, device) = choose(&set, arguments, left_out.first())?;
     check_allocator(trace, device)?;
-    let mut what_if = trace.what_if(device, MOST_REPLAYED_EVENTS)?;
-    what_if.ranks = set.rank_count();
+    let findings = trace.case()?.accounts(&Scope::Job).findings;
+    let mut what_if = trace.what_if(device, MOST_REPLAYED_EVENTS)?.knowing(&findings, set.rank_count());
     for found in &left_out {
         let is_here = std::ptr::eq(found.trace, trace) && found.finding.device == device;
         ensure!(

@@ -92,7 +92,8 @@ class Script:
             torch.cuda.set_per_process_memory_fraction(fraction)
             self.note({"set_fraction": fraction})
         has_pool = seed % 2 and hasattr(torch._C, "_cuda_beginAllocateToPool")
-        outside = self.rng.randrange(1, total // MIB * 2 // 3) * MIB
+        # With a fraction of 1, only a nearly empty card lets the reserve pass the collector's threshold.
+        outside = MIB if seed == 2 else self.rng.randrange(1, total // MIB * 2 // 3) * MIB
         with taken_outside(outside):
             unavailable = total - torch.cuda.mem_get_info()[0] - torch.cuda.memory_reserved()
             if has_pool:

@@ -1,12 +1,34 @@
 //! Reads a trace for a replay of its allocator.
 
 use anyhow::Result;
-use gpuleak_analysis::what_if::{Recording, WhatIf};
+use gpuleak_analysis::Finding;
+use gpuleak_analysis::what_if::{MOST_EVENTS_FOR_FINDINGS, MOST_REPLAYED_EVENTS, Recording, WhatIf};
 use gpuleak_format::{Device, Position};
 
 use crate::trace::Trace;
 
 impl Trace {
+    /// Adds what a replay shows to some of a device's findings. `all` are those of the process.
+    pub fn assess<'a>(
+        &self,
+        device: Device,
+        findings: impl Iterator<Item = &'a mut Finding>,
+        all: &[Finding],
+        ranks: u64,
+    ) -> Result<()> {
+        let findings = Vec::from_iter(findings.filter(|finding| finding.needs_replay()));
+        if findings.is_empty() {
+            return Ok(());
+        }
+        let has_failed = all.iter().any(|finding| finding.device == device && finding.is_fatal_failure());
+        let most_events = if has_failed { MOST_REPLAYED_EVENTS } else { MOST_EVENTS_FOR_FINDINGS };
+        let what_if = self.what_if(device, most_events)?.knowing(all, ranks);
+        for finding in findings {
+            what_if.assess(finding);
+        }
+        Ok(())
+    }
+
     /// Of a trace with more than `most_events`, it reads the start, the peak and the end.
     pub fn what_if(&self, device: Device, most_events: u64) -> Result<WhatIf<'_>> {
         let case = self.case()?;

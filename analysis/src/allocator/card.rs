@@ -15,6 +15,11 @@ impl Card {
         Self { total_bytes, ..self }
     }
 
+    /// The size of the card of which `bytes` are that fraction.
+    pub(super) fn size_with_share(fraction: f64, bytes: u64) -> u64 {
+        (bytes as f64 / fraction).ceil() as u64
+    }
+
     /// Rounded down, as PyTorch does.
     pub(super) fn share(self, fraction: f64) -> u64 {
         (fraction * self.total_bytes as f64) as u64

@@ -3,10 +3,13 @@
 mod addresses;
 mod card;
 mod expandable;
+mod free_list;
 mod pieces;
 mod release;
 mod releasing;
 mod settings;
+
+use std::ops::Range;
 
 use addresses::AddressSpace;
 pub use addresses::Placement;
@@ -43,8 +46,7 @@ pub struct Allocator {
     peak_reserved: u64,
     /// What the process took from the driver past the allocator.
     outside: u64,
-    /// The smallest larger card on which something would have gone otherwise.
-    next_card: u64,
+    like_cards: Range<u64>,
     /// How often memory has gone back to the driver.
     releases: u64,
 }
@@ -62,7 +64,7 @@ impl Allocator {
             reserved: 0,
             peak_reserved: 0,
             outside: 0,
-            next_card: u64::MAX,
+            like_cards: 0..u64::MAX,
             releases: 0,
         }
     }
@@ -80,9 +82,9 @@ impl Allocator {
         self.peak_reserved
     }
 
-    /// On every card from this one up to that size, the allocator would have done just the same.
-    pub fn next_card(&self) -> u64 {
-        self.next_card
+    /// The sizes of the cards on which the same requests to the driver would have been granted and refused.
+    pub fn like_cards(&self) -> Range<u64> {
+        self.like_cards.clone()
     }
 
     pub fn settings(&self) -> &AllocatorSettings {
@@ -253,27 +255,24 @@ impl Allocator {
     }
 
     fn driver_has_room(&mut self, bytes: u64) -> bool {
-        let parts = [self.card.unavailable_bytes, self.outside, self.reserved, bytes];
-        let needed = crate::total(parts.into_iter());
-        let has_room = needed <= self.card.total_bytes;
-        if !has_room {
-            self.next_card = self.next_card.min(needed);
-        }
-        has_room
+        let needed =
+            crate::total([self.card.unavailable_bytes, self.outside, self.reserved, bytes].into_iter());
+        self.note_need(needed, needed <= self.card.total_bytes)
     }
 
     fn fraction_has_room(&mut self, bytes: u64) -> bool {
         let Some(fraction) = self.fraction else { return true };
         let needed = self.reserved.saturating_add(bytes);
-        let has_room = needed <= self.card.share(fraction);
-        if !has_room {
-            self.note_card_with_share(fraction, needed);
-        }
-        has_room
+        self.note_need(Card::size_with_share(fraction, needed), needed <= self.card.share(fraction))
     }
 
-    fn note_card_with_share(&mut self, fraction: f64, bytes: u64) {
-        let card = (bytes as f64 / fraction).ceil() as u64;
-        self.next_card = self.next_card.min(card.max(self.card.total_bytes.saturating_add(1)));
+    /// Something takes a card of this size. Returns `has_room`.
+    fn note_need(&mut self, card_bytes: u64, has_room: bool) -> bool {
+        let Range { start, end } = &mut self.like_cards;
+        match has_room {
+            true => *start = card_bytes.min(self.card.total_bytes).max(*start),
+            false => *end = card_bytes.max(self.card.total_bytes + 1).min(*end),
+        }
+        has_room
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 
 use super::CacheId;
+use super::free_list::FreeList;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PieceId(u32);
+pub struct PieceId(pub(super) u32);
 
 /// A cache's pool for small blocks, or that for large ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +43,7 @@ pub(super) struct Piece {
 
 #[derive(Default)]
 struct Pool {
-    /// By size and address.
-    free: BTreeMap<(u64, u64), PieceId>,
+    free: FreeList,
     unmapped: BTreeMap<u64, PieceId>,
 }
 
@@ -122,7 +122,7 @@ impl Pieces {
         let piece = &mut self.all[id.0 as usize];
         let pool = &mut self.pools[piece.pool.0 as usize];
         match std::mem::replace(&mut piece.state, State::Taken) {
-            State::Free => _ = pool.free.remove(&(piece.size, piece.address)),
+            State::Free => pool.free.remove((piece.size, piece.address)),
             State::Unmapped => _ = pool.unmapped.remove(&piece.address),
             State::Taken => {}
         }
@@ -135,7 +135,7 @@ impl Pieces {
         piece.state = state;
         piece.searches_when_freed = self.searches;
         match state {
-            State::Free => _ = pool.free.insert((piece.size, piece.address), id),
+            State::Free => pool.free.insert((piece.size, piece.address), id),
             State::Unmapped => _ = pool.unmapped.insert(piece.address, id),
             State::Taken => {}
         }
@@ -177,13 +177,13 @@ impl Pieces {
 
     #[inline]
     pub fn smallest_free(&self, pool: PoolIndex, size: u64) -> Option<PieceId> {
-        self.free_from(pool, size).next()
+        self.pools[pool.0 as usize].free.first_from(size)
     }
 
     /// The smallest first.
     #[inline]
     pub fn free_from(&self, pool: PoolIndex, size: u64) -> impl DoubleEndedIterator<Item = PieceId> {
-        self.pools[pool.0 as usize].free.range((size, 0)..).map(|(_, id)| *id)
+        self.pools[pool.0 as usize].free.all_from(size)
     }
 
     /// The lowest first.

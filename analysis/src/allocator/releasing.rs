@@ -1,7 +1,7 @@
 //! The ways in which cached memory goes back to the driver.
 
 use super::pieces::{PieceId, PoolIndex};
-use super::{Allocator, CacheId};
+use super::{Allocator, CacheId, Card};
 
 impl Allocator {
     pub fn empty_cache(&mut self) {
@@ -45,9 +45,13 @@ impl Allocator {
     pub(super) fn collect_garbage(&mut self) {
         let Some((fraction, threshold)) = self.fraction.zip(self.settings.garbage_threshold) else { return };
         let allowed = (threshold * self.card.share(fraction) as f64) as u64;
-        if self.reserved > allowed {
-            self.note_card_with_share(fraction * threshold, self.reserved);
+        if self
+            .note_need(Card::size_with_share(fraction * threshold, self.reserved), self.reserved <= allowed)
+        {
+            return;
         }
+        // How much it frees depends on the card's size.
+        self.like_cards = self.card.total_bytes..self.card.total_bytes + 1;
         let pools = self.releasable_caches().into_iter().map(|cache| PoolIndex::of(cache, false));
         let free = pools.flat_map(|pool| self.pieces.free_from(pool, 0));
         let mut unused = Vec::from_iter(free.filter(|&piece| self.pieces[piece].is_whole_segment()));

@@ -41,10 +41,10 @@ pub(super) const AFTER_BATCH: [Attempt; 5] =
 
 impl WhatIf<'_> {
     /// Each change that saves something, and the largest batch that fits.
-    pub fn estimates(&self, settings: &AllocatorSettings, memory: Option<u64>) -> Vec<Estimate> {
+    pub(super) fn estimates(&self, settings: &AllocatorSettings, memory: Option<u64>) -> Vec<Estimate> {
         let run = Variant::of(self, settings, memory);
         let batch =
-            run.largest_batch().filter(|batch| batch.schedule.peak_live().bytes != run.first_peak_bytes);
+            run.largest_batch().filter(|batch| batch.schedule.peak_live.bytes != run.first_peak_bytes);
         let attempt = |attempt: &Attempt| attempt(&run).filter(|variant| variant.saves_beyond(&run));
         let before = [no_grad as Attempt].into_iter().chain(BEFORE_BATCH).filter_map(|one| attempt(&one));
         let all = before.chain(batch).chain(run.in_chunks()).chain(AFTER_BATCH.iter().filter_map(attempt));
@@ -54,8 +54,8 @@ impl WhatIf<'_> {
 
 impl<'a> Variant<'a> {
     pub fn of(what_if: &'a WhatIf<'a>, settings: &AllocatorSettings, memory: Option<u64>) -> Self {
-        let schedule = what_if.excerpt();
-        let first_peak_bytes = schedule.peak_live().bytes;
+        let schedule = what_if.excerpt().clone();
+        let first_peak_bytes = schedule.peak_live.bytes;
         Self { what_if, memory, settings: settings.clone(), schedule, changes: Vec::new(), first_peak_bytes }
     }
 
@@ -71,8 +71,8 @@ impl<'a> Variant<'a> {
     }
 
     pub fn saves_beyond(&self, other: &Self) -> bool {
-        let before = other.schedule.peak_live().bytes;
-        WORTH_A_CHANGE.is_reached(before.saturating_sub(self.schedule.peak_live().bytes), before.max(1))
+        let before = other.schedule.peak_live.bytes;
+        WORTH_A_CHANGE.is_reached(before.saturating_sub(self.schedule.peak_live.bytes), before.max(1))
     }
 
     /// Where a model was being built, nothing is known of the rest, and room from elsewhere would only put the
@@ -89,7 +89,7 @@ impl<'a> Variant<'a> {
     }
 
     pub fn estimate(&self) -> Estimate {
-        let peak_live_bytes = self.schedule.peak_live().bytes;
+        let peak_live_bytes = self.schedule.peak_live.bytes;
         Estimate {
             changes: self.changes.clone(),
             saved_bytes: (self.first_peak_bytes as i64).saturating_sub(peak_live_bytes as i64),
@@ -120,7 +120,7 @@ impl<'a> Variant<'a> {
             }
             outcome => outcome,
         };
-        what_if.reach(outcome, self.memory)
+        what_if.reach(outcome, self.memory, &self.changes)
     }
 
     /// An estimated backward does not have the real one's gaps, and one pinned segment can be as large as any tensor.
@@ -207,7 +207,7 @@ fn checkpointing<'a>(run: &Variant<'a>) -> Option<Variant<'a>> {
         let change = JobChange::Checkpointing(layers.names.clone());
         run.with(change, |workload| changes::checkpoint(case, workload, &layers))
     });
-    variants.min_by_key(|variant| variant.schedule.peak_live().bytes)
+    variants.min_by_key(|variant| variant.schedule.peak_live.bytes)
 }
 
 fn chunked_loss<'a>(run: &Variant<'a>) -> Option<Variant<'a>> {

@@ -11,16 +11,18 @@ mod recording;
 mod replay;
 mod scenarios;
 mod smallest_card;
+mod sufficient;
 mod uses;
 mod workload;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 pub use changes::{Batch, JobChange, LayerNames};
 pub use completion::Completion;
 pub use estimates::Estimate;
 pub(crate) use excess::{Blocks, Excess, Until};
-pub use findings::{Measure, PeakEffect, SufficientFixes};
+pub use findings::{Measure, PeakEffect};
 use gpuleak_format::{BlockState, Device, Layer, Position};
 pub use proof::Proof;
 pub use recorded_card::CardKnowledge;
@@ -28,11 +30,12 @@ use recorded_card::RecordedCard;
 pub use recording::Recording;
 use replay::{Conditions, Outcome, Replay};
 pub use scenarios::Scenario;
+pub use sufficient::SufficientFixes;
 use workload::{Control, Request, START, Schedule, telling_spans};
 
 use crate::allocator::{AllocatorSettings, Card, Placement, Release};
 pub use crate::thresholds::{MOST_EVENTS_FOR_FINDINGS, MOST_REPLAYED_EVENTS};
-use crate::{Case, Failure, Finding};
+use crate::{Case, Failure, Finding, Severity};
 
 /// Why answers are estimates.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,11 +80,15 @@ pub struct WhatIf<'a> {
     /// `None` for a run that did not end in a failure.
     pub completion: Option<Completion>,
     /// How many the job has.
-    pub ranks: u64,
+    ranks: u64,
+    /// The leaks and the waste on the device, without its failures.
+    faults: Vec<Finding>,
     card_knowledge: CardKnowledge,
     /// Those of the recorded run.
     conditions: Conditions,
     schedule: Schedule,
+    /// Of a run that is too long to be edited and replayed many times.
+    abridged: OnceLock<Schedule>,
     failed: Option<Request>,
     /// The classes of the optimizers that had yet to step at the failure.
     waiting_optimizers: Vec<String>,
@@ -132,15 +139,38 @@ impl<'a> WhatIf<'a> {
             proof,
             completion: None,
             ranks: 1,
+            faults: Vec::new(),
             card_knowledge: knowledge,
             conditions,
             schedule,
+            abridged: OnceLock::new(),
             failed: None,
             waiting_optimizers: Vec::new(),
         };
         what_if.complete();
         what_if.inexactness = what_if.find_inexactness(skipped_events, is_cut_short);
         what_if
+    }
+
+    /// `findings` are all that the process has.
+    pub fn knowing(mut self, findings: &[Finding], ranks: u64) -> Self {
+        let is_fault = |finding: &&Finding| {
+            finding.device == self.device && finding.severity != Severity::Info && !finding.is_failure()
+        };
+        self.faults = findings.iter().filter(is_fault).cloned().collect();
+        self.ranks = ranks;
+        self
+    }
+
+    /// Any figure for such a run holds only for as long as it was traced.
+    pub fn leaks(&self) -> bool {
+        self.faults.iter().any(|fault| fault.severity == Severity::Leak)
+    }
+
+    /// Until such a leak is fixed, any other change only puts the failure off.
+    fn has_fatal_leak(&self, changes: &[JobChange]) -> bool {
+        let is_fatal_leak = |fault: &&Finding| fault.severity == Severity::Leak && fault.caused_failure;
+        self.faults.iter().filter(is_fatal_leak).any(|leak| !changes.contains(&JobChange::fixing(leak)))
     }
 
     pub fn release(&self) -> Release {
@@ -160,7 +190,7 @@ impl<'a> WhatIf<'a> {
     }
 
     pub fn peak_live_bytes(&self) -> u64 {
-        self.schedule.peak_live().bytes
+        self.schedule.peak_live.bytes
     }
 
     /// Whether the job has a memory fraction, without which PyTorch ignores `garbage_collection_threshold`.
@@ -181,10 +211,14 @@ impl<'a> WhatIf<'a> {
         self.edit(|workload| finding.fix_in(&case, workload));
         self.conditions.has_recorded_addresses = false;
         self.conditions.has_recorded_start = false;
-        self.inexactness.push(Inexactness::FindingLeftOut);
+        self.faults.retain(|fault| JobChange::fixing(fault) != JobChange::fixing(finding));
+        if !self.inexactness.contains(&Inexactness::FindingLeftOut) {
+            self.inexactness.push(Inexactness::FindingLeftOut);
+        }
     }
 
     fn edit(&mut self, edit: impl FnOnce(&mut workload::Workload)) {
+        self.abridged.take();
         self.schedule.steps = Vec::new();
         let mut workload = std::mem::take(&mut self.schedule.workload);
         edit(&mut workload);
@@ -258,9 +292,10 @@ impl<'a> WhatIf<'a> {
         memory.unwrap_or(self.conditions.card.total_bytes).min(Card::UNLIMITED_BYTES)
     }
 
-    fn reach(&self, outcome: Outcome, memory: Option<u64>) -> Reach {
+    fn reach(&self, outcome: Outcome, memory: Option<u64>, changes: &[JobChange]) -> Reach {
         match (outcome.failed_at, self.failed) {
             _ if memory.is_none() && self.card_knowledge == CardKnowledge::Unknown => Reach::UnknownCard,
+            (None, _) if self.has_fatal_leak(changes) => Reach::FailsLater,
             (None, _) if self.completion == Some(Completion::Unknown) => Reach::PastFailure,
             (None, _) => Reach::Fits,
             (Some(time), Some(failed)) if time > failed.born => Reach::FailsLater,

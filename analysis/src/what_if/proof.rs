@@ -140,7 +140,7 @@ impl Prover<'_> {
                 && self.replay.allocator.reserved() <= self.recorded,
             modelled_peak_bytes: self.replay.peak_reserved(),
             do_addresses_fall: self.lower_segments > 0,
-            has_met_limit: self.replay.allocator.next_card() != u64::MAX,
+            has_met_limit: self.replay.allocator.like_cards().end != u64::MAX,
             ..self.proof
         }
     }

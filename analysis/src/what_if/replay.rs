@@ -22,7 +22,8 @@ pub struct Conditions {
 pub struct Outcome {
     pub failed_at: Option<Time>,
     pub peak_reserved: u64,
-    /// See [`Allocator::next_card`].
+    /// The ends of [`Allocator::like_cards`].
+    pub least_card: u64,
     pub next_card: u64,
     pub steps: u64,
 }
@@ -68,7 +69,8 @@ impl<'a> Replay<'a> {
             failed_at: failure
                 .map(|index| steps.get(index).map_or(START, |&step| self.schedule.time_of(step))),
             peak_reserved: self.peak_reserved(),
-            next_card: self.allocator.next_card(),
+            least_card: self.allocator.like_cards().start,
+            next_card: self.allocator.like_cards().end,
             steps: failure.unwrap_or(steps.len()) as u64,
         }
     }

@@ -1,11 +1,15 @@
 //! One run under one setting: its peak reserve, whether it fits, and the smallest card that it fits.
 
+use rayon::prelude::*;
+
 use super::replay::Conditions;
 use super::smallest_card::{lower_bound, smallest_card};
-use super::workload::Schedule;
-use super::{Reach, WhatIf, replay};
+use super::workload::{Schedule, Workload};
+use super::{Estimate, Reach, WhatIf, replay};
 use crate::allocator::AllocatorSettings;
-use crate::thresholds::{MOST_EDITED_REQUESTS, WORTH_A_CHANGE};
+use crate::thresholds::{
+    FEWEST_EDITED_REQUESTS, ITERATIONS_IN_EXCERPT, MOST_EDITED_REQUESTS, WORTH_A_CHANGE,
+};
 
 pub(super) const EXPANDABLE: &str = "expandable_segments:True";
 const NOT_EXPANDABLE: &str = "expandable_segments:False";
@@ -42,22 +46,21 @@ impl Scenario {
 
 impl WhatIf<'_> {
     /// `memory` is another card's size.
-    pub fn scenario(&self, settings: &AllocatorSettings, memory: Option<u64>) -> Scenario {
+    pub(super) fn scenario(&self, settings: &AllocatorSettings, memory: Option<u64>) -> Scenario {
         let conditions = self.conditions_for(settings, self.total_bytes(memory));
         let outcome = replay(&self.schedule, &conditions);
         let total_bytes = conditions.card.total_bytes;
         let conditions = Conditions { has_recorded_addresses: false, ..conditions };
         // A smaller card that fits by luck is no answer for a run that fails on this one.
         let failing = if outcome.failed_at.is_some() { total_bytes + 1 } else { 0 };
-        let search = |schedule: &Schedule, from: u64| {
-            smallest_card(schedule, &conditions, from.max(lower_bound(schedule, conditions.card)))
-        };
-        let is_long = self.schedule.workload.requests.len() > MOST_EDITED_REQUESTS;
-        let from = if is_long { search(&self.excerpt(), failing) } else { Some(failing) };
+        let lowest = failing.max(lower_bound(self.excerpt(), conditions.card));
+        let fitting = outcome.failed_at.is_none().then_some(outcome.least_card);
+        let search = |schedule: &Schedule, from: u64| smallest_card(schedule, &conditions, from, fitting);
+        let from = if self.is_long() { search(self.excerpt(), lowest) } else { Some(lowest) };
         let smallest = from.and_then(|from| search(&self.schedule, from));
         Scenario {
             settings: settings.clone(),
-            reach: self.reach(outcome, memory),
+            reach: self.reach(outcome, memory, &[]),
             peak_reserved_bytes: outcome.peak_reserved,
             smallest_memory_bytes: match outcome.failed_at {
                 None => Some(smallest.unwrap_or(total_bytes).min(total_bytes)),
@@ -66,22 +69,33 @@ impl WhatIf<'_> {
         }
     }
 
+    /// For these settings, or if there are none, for the usual ones. The estimates are for the first.
+    pub fn answers(
+        &self,
+        settings: Vec<AllocatorSettings>,
+        memory: Option<u64>,
+    ) -> (Vec<Scenario>, Vec<Estimate>) {
+        let settings = if settings.is_empty() { self.usual_settings(memory) } else { settings };
+        let scenarios = || settings.par_iter().map(|settings| self.scenario(settings, memory)).collect();
+        rayon::join(scenarios, || self.estimates(&settings[0], memory))
+    }
+
     /// The recorded setting, and each other that is worth trying, with the user's other options kept.
-    pub fn usual_scenarios(&self, memory: Option<u64>) -> Vec<Scenario> {
+    fn usual_settings(&self, memory: Option<u64>) -> Vec<AllocatorSettings> {
         let excerpt = self.excerpt();
         let smallest = |settings: &AllocatorSettings| {
             let conditions = Conditions {
                 has_recorded_addresses: false,
                 ..self.conditions_for(settings, self.total_bytes(memory))
             };
-            smallest_card(&excerpt, &conditions, lower_bound(&excerpt, conditions.card)).unwrap_or(u64::MAX)
+            smallest_card(excerpt, &conditions, lower_bound(excerpt, conditions.card), None)
+                .unwrap_or(u64::MAX)
         };
         let best = self.other_settings().into_iter().filter_map(|kind| match &kind[..] {
             [only] => Some(only.clone()),
             _ => kind.into_iter().min_by_key(smallest),
         });
-        let all = std::iter::once(self.conditions.settings.clone()).chain(best);
-        all.map(|settings| self.scenario(&settings, memory)).collect()
+        std::iter::once(self.conditions.settings.clone()).chain(best).collect()
     }
 
     /// For each option, the values to choose from.
@@ -105,7 +119,20 @@ impl WhatIf<'_> {
     }
 
     /// The whole run, unless it is too long to be edited and replayed many times.
-    pub(super) fn excerpt(&self) -> Schedule {
-        self.schedule.abridged(MOST_EDITED_REQUESTS).schedule()
+    pub(super) fn excerpt(&self) -> &Schedule {
+        match self.is_long() {
+            true => self.abridged.get_or_init(|| self.schedule.abridged(self.most_in_excerpt()).schedule()),
+            false => &self.schedule,
+        }
+    }
+
+    fn is_long(&self) -> bool {
+        self.schedule.workload.requests.len() > self.most_in_excerpt()
+    }
+
+    fn most_in_excerpt(&self) -> usize {
+        let Workload { requests, boundaries, .. } = &self.schedule.workload;
+        let per_iteration = requests.len() / (boundaries.len() + 1);
+        (per_iteration * ITERATIONS_IN_EXCERPT).clamp(FEWEST_EDITED_REQUESTS, MOST_EDITED_REQUESTS)
     }
 }

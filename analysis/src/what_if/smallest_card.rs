@@ -6,15 +6,20 @@
 use super::replay::{Conditions, Outcome, Replay};
 use super::workload::Schedule;
 use crate::allocator::Card;
-use crate::thresholds::{CARD_STEP_BYTES, MOST_SEARCH_STEPS};
+use crate::thresholds::{CARD_STEP_BYTES, LONG_SEARCH_PRECISION, MOST_SEARCH_STEPS};
 
 /// No card below it has room for what is live at the peak.
 pub fn lower_bound(schedule: &Schedule, card: Card) -> u64 {
     schedule.peak_of(|request| request.bytes).bytes.saturating_add(card.unavailable_bytes).max(1)
 }
 
-/// At least `from`. It is `None` if no card is enough.
-pub fn smallest_card(schedule: &Schedule, conditions: &Conditions, from: u64) -> Option<u64> {
+/// At least `from`. It is `None` if no card is enough. `fitting` is a size that is known to be.
+pub fn smallest_card(
+    schedule: &Schedule,
+    conditions: &Conditions,
+    from: u64,
+    fitting: Option<u64>,
+) -> Option<u64> {
     let replay_on = |total_bytes| -> Outcome {
         let card = conditions.card.with_total(total_bytes);
         Replay::new(schedule, &Conditions { card, ..conditions.clone() }).run()
@@ -24,7 +29,7 @@ pub fn smallest_card(schedule: &Schedule, conditions: &Conditions, from: u64) ->
     };
     let mut lowest = rounded(from)?;
     let mut steps = 0;
-    while steps < MOST_SEARCH_STEPS {
+    while steps + schedule.steps.len() as u64 <= MOST_SEARCH_STEPS {
         let outcome = replay_on(lowest);
         if outcome.failed_at.is_none() {
             return Some(lowest);
@@ -32,16 +37,20 @@ pub fn smallest_card(schedule: &Schedule, conditions: &Conditions, from: u64) ->
         lowest = rounded(outcome.next_card)?;
         steps += outcome.steps + 1;
     }
-    let mut fitting = None;
-    let mut reach = 0;
-    while fitting.is_none_or(|fitting| lowest < fitting) {
-        let middle = |fitting: u64| lowest + (fitting - lowest) / 2 / CARD_STEP_BYTES * CARD_STEP_BYTES;
-        let size = fitting.map_or(lowest.saturating_add(reach).min(Card::UNLIMITED_BYTES), middle);
+    let mut fitting = fitting.and_then(rounded);
+    let is_near =
+        |lowest: u64, fitting: u64| fitting.saturating_sub(lowest) <= LONG_SEARCH_PRECISION.of(fitting);
+    // The answer is usually just above the lower end, so the first tries are there.
+    let mut distance = LONG_SEARCH_PRECISION.of(lowest);
+    while !fitting.is_some_and(|fitting| is_near(lowest, fitting)) {
+        let half = fitting.map_or(u64::MAX, |fitting| (fitting - lowest) / 2);
+        let size =
+            (lowest + distance.min(half) / CARD_STEP_BYTES * CARD_STEP_BYTES).min(Card::UNLIMITED_BYTES);
         match replay_on(size) {
             Outcome { failed_at: None, .. } => fitting = Some(size),
             Outcome { next_card, .. } => lowest = rounded(next_card)?,
         }
-        reach = (reach * 4).clamp(CARD_STEP_BYTES * 4, Card::UNLIMITED_BYTES);
+        distance = (distance * 4).clamp(CARD_STEP_BYTES, Card::UNLIMITED_BYTES);
     }
     fitting
 }

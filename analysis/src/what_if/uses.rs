@@ -1,6 +1,7 @@
 //! What each request is for, which decides how a change to the job bears on it.
 
 use gpuleak_format::{Block, ModuleId, NO_MODULE, Shape};
+use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::workload::{Request, Source};
@@ -48,29 +49,31 @@ fn sorted_sizes(shape: &Shape) -> Vec<u64> {
     sizes
 }
 
+/// All but whether it follows the batch, which takes knowing the weights.
+fn use_of(case: &Case, request: &Request) -> Use {
+    let block = Block {
+        address: request.address,
+        size: request.size(),
+        stack: request.stack,
+        born: request.origin,
+        details: request.details(),
+        ..Block::default()
+    };
+    let (role, part) = case.role_of(&block);
+    let phase = case.phase_of(&block);
+    let module = case.process.catalog.module_of(&block);
+    Use { role, part, phase, is_in_loss: case.is_in_loss(&block, phase), follows_batch: false, module }
+}
+
 pub fn describe(case: &Case, requests: &mut [Request]) {
     let catalog = &case.process.catalog;
-    let mut weight_shapes = FxHashSet::default();
-    let mut weight_bytes = FxHashSet::default();
-    for request in requests.iter_mut().filter(|request| matches!(request.source, Source::Cache(_))) {
-        let block = Block {
-            address: request.address,
-            size: request.size(),
-            stack: request.stack,
-            born: request.origin,
-            details: request.details(),
-            ..Block::default()
-        };
-        let (role, part) = case.role_of(&block);
-        let phase = case.phase_of(&block);
-        let is_in_loss = case.is_in_loss(&block, phase);
-        request.used =
-            Use { role, part, phase, is_in_loss, follows_batch: false, module: catalog.module_of(&block) };
-        if role == Role::Weights {
-            weight_bytes.insert(request.bytes);
-            weight_shapes.extend(catalog.shape(block.details).map(sorted_sizes));
-        }
-    }
+    let blocks = requests.par_iter_mut().filter(|request| matches!(request.source, Source::Cache(_)));
+    blocks.for_each(|request| request.used = use_of(case, request));
+    let weights = || requests.iter().filter(|request| request.used.role == Role::Weights);
+    let weight_bytes = FxHashSet::from_iter(weights().map(|weight| weight.bytes));
+    let weight_shapes = FxHashSet::from_iter(
+        weights().filter_map(|weight| catalog.shape(weight.details())).map(sorted_sizes),
+    );
     let mut is_like_weight = FxHashMap::default();
     for request in requests {
         let used = request.used;

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use gpuleak_format::{Block, ContextId, Details, Position, Segment, ShapeId, StackId};
 
+use rayon::prelude::*;
+
 use super::uses::Use;
 use crate::allocator::CacheId;
 
@@ -88,9 +90,11 @@ pub enum Step {
 }
 
 /// A workload with all that happens in it in one order.
+#[derive(Clone)]
 pub struct Schedule {
     pub workload: Workload,
     pub steps: Vec<Step>,
+    pub peak_live: Peak,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -153,7 +157,9 @@ impl Request {
     }
 
     pub fn free_by(&mut self, time: Time) {
-        self.died = self.died.min(time.max(self.born + 1));
+        if !self.was_refused {
+            self.died = self.died.min(time.max(self.born + 1));
+        }
     }
 
     /// It is left out of the next schedule.
@@ -186,7 +192,7 @@ impl Workload {
         let frees = freed.map(|(index, request)| (request.died, Step::Free(index)));
         let controls = (0..).zip(&self.controls).map(|(index, (time, _))| (*time, Step::Control(index)));
         let mut others = Vec::from_iter(frees.chain(controls));
-        others.sort_by_key(|(time, _)| *time);
+        others.par_sort_by_key(|(time, _)| *time);
         let mut steps = Vec::with_capacity(self.requests.len() + others.len());
         let mut others = others.into_iter().peekable();
         for (index, request) in (0..).zip(&self.requests) {
@@ -196,7 +202,10 @@ impl Workload {
             steps.push(Step::Allocate(index));
         }
         steps.extend(others.map(|(_, step)| step));
-        Schedule { workload: self, steps }
+        let mut schedule = Schedule { workload: self, steps, peak_live: Peak::default() };
+        schedule.peak_live =
+            schedule.peak_of(|request| if request.source == Source::Outside { 0 } else { request.size() });
+        schedule
     }
 }
 
@@ -207,10 +216,6 @@ impl Schedule {
             Step::Free(index) => self.workload.requests[index as usize].died,
             Step::Control(index) => self.workload.controls[index as usize].0,
         }
-    }
-
-    pub fn peak_live(&self) -> Peak {
-        self.peak_of(|request| if request.source == Source::Outside { 0 } else { request.size() })
     }
 
     pub fn peak_of(&self, bytes_of: impl Fn(&Request) -> u64) -> Peak {
@@ -238,8 +243,7 @@ impl Schedule {
     /// Its start, its peak and its end, and of the rest only the blocks that last into one of those.
     pub fn abridged(&self, most_requests: usize) -> Workload {
         let Workload { requests, controls, boundaries, caches, first_segments } = &self.workload;
-        let spans =
-            telling_spans(requests.len() as u64, self.peak_live().request as u64, most_requests as u64);
+        let spans = telling_spans(requests.len() as u64, self.peak_live.request as u64, most_requests as u64);
         let time_at = |index: u64| requests.get(index as usize).map_or(NEVER, |request| request.born);
         let spans = Vec::from_iter(spans.into_iter().map(|span| time_at(span.start)..time_at(span.end)));
         let meets_span = |from: Time, to: Time| spans.iter().any(|span| from < span.end && span.start <= to);

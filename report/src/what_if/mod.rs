@@ -82,11 +82,8 @@ impl<'a> WhatIfReport<'a> {
         let Question { memory, settings, without } = question;
         let recorded = what_if.recorded_settings();
         let has_failed = what_if.completion.is_some();
-        let scenarios = match settings.is_empty() {
-            true => what_if.usual_scenarios(memory),
-            false => settings.iter().map(|(_, settings)| what_if.scenario(settings, memory)).collect(),
-        };
-        let estimates = what_if.estimates(&scenarios[0].settings, memory);
+        let wanted = Vec::from_iter(settings.iter().map(|(_, settings)| settings.clone()));
+        let (scenarios, estimates) = what_if.answers(wanted, memory);
         let typed = |index: usize| settings.get(index).map(|(typed, _)| typed.clone());
         let scenario = |(index, found): (usize, &Scenario)| ScenarioReport {
             allocator: typed(index).unwrap_or_else(|| found.settings.text()),
@@ -157,6 +154,11 @@ fn notices(what_if: &WhatIf, scenarios: &[Scenario], memory: Option<u64>) -> Vec
     }
     if what_if.card_knowledge() == CardKnowledge::Unknown && memory.is_none() {
         notices.push("the trace does not say what card it ran on; give one with --memory".into());
+    }
+    if what_if.leaks() {
+        notices.push(
+            "the job leaks, so a longer run needs more; --without N replays it with finding N fixed".into(),
+        );
     }
     if what_if.sets_own_settings() {
         notices.push(

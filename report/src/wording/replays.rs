@@ -198,7 +198,11 @@ fn effect_without_replay(finding: &Finding) -> Option<String> {
         _ if finding.evidence.contains(&Evidence::SurvivedTest) => {
             format!("Fixing it lowers every later test's peak by {bytes}.")
         }
-        Kind::Fragmentation | Kind::DeferredFree => {
+        Kind::PeakShift => format!("Fixing it lowers the peak by up to {bytes}."),
+        Kind::DeferredFree => {
+            format!("Fixing it leaves the live peak as it is, and lowers the reserve by about {bytes}.")
+        }
+        Kind::Fragmentation => {
             format!("Fixing it leaves the live peak as it is, and lowers the reserve by up to {bytes}.")
         }
         _ => return None,

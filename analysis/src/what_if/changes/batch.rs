@@ -19,7 +19,7 @@ pub struct Batch {
 pub fn batch_size(case: &Case, schedule: &Schedule) -> Batch {
     let workload = &schedule.workload;
     let is_input = |request: &&Request| request.used.part == Some(Part::Inputs);
-    let mut until_peak = workload.requests.iter().take(schedule.peak_live().request + 1);
+    let mut until_peak = workload.requests.iter().take(schedule.peak_live.request + 1);
     let size = until_peak.rfind(is_input).and_then(|latest| {
         let inputs = workload.requests[workload.born_in(workload.iteration_around(latest.born))]
             .iter()

@@ -19,7 +19,7 @@ pub(super) use precision::convert_to_bfloat16;
 
 use super::workload::Request;
 use crate::allocator::AllocatorSettings;
-use crate::{Case, FrameId, Kind};
+use crate::{Case, Finding, FrameId, Kind};
 
 /// In the order in which they are offered: the smallest edits first, and last those that change the results.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +41,12 @@ pub enum JobChange {
     ShardedOptimizer {
         ranks: u64,
     },
+}
+
+impl JobChange {
+    pub(super) fn fixing(finding: &Finding) -> Self {
+        Self::FixFinding { kind: finding.kind, site: finding.site() }
+    }
 }
 
 fn has_frame(case: &Case, request: &Request, wanted: impl Fn(&Frame) -> bool) -> bool {
