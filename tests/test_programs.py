@@ -15,9 +15,11 @@ from harness import (
     PYTHON,
     ROOT,
     device,
+    require_installed,
     run,
     trace,
     trace_capped,
+    what_if,
 )
 
 PROGRAMS = ROOT / "tests/programs"
@@ -148,6 +150,12 @@ def assert_not_also_dismissed(traced, found):
     assert found["sites"][0]["bytes"] + max(at_site, default=0) <= live
 
 
+def assert_replays(traced, program):
+    """Only the time for which a block waits for another stream is not recorded."""
+    waits = headers(program).get("kind") == "deferred-free"
+    assert ON_GPU or what_if(traced.folder)["reproduced"] is not waits
+
+
 def assert_first_fix_works(folder, faulty, program):
     """The twin has fixed the finding. Any other fix is made here, just as the report gives it."""
     fix = faulty.sufficient_fixes["fixes"][0]
@@ -156,6 +164,7 @@ def assert_first_fix_works(folder, faulty, program):
     if change["kind"] == "finding":
         assert change["site"] == faulty.faults[0]["site"]
         return
+    require_installed(BITSANDBYTES.exists() or change["kind"] != "8-bit-optimizer", "bitsandbytes")
     paths = f"{PROGRAMS}:{JOBS}:{BITSANDBYTES}"
     environment = {**PROGRAM_ENVIRONMENT, "PYTHONPATH": paths, "FIRST_FIX": json.dumps(change)}
     if fix["line_to_paste"]:
@@ -182,6 +191,7 @@ def test_a_fault_is_found_and_its_twin_is_clean(tmp_path, program):
     assert_holders(found, program)
     assert re.search(wanted["advice"], found["advice"], re.DOTALL)
     assert_rate(found, program, size)
+    assert_replays(faulty, program)
     assert all(other["peak_effect_text"] for other in faulty.report["findings"])
     if wanted.get("outcome") == "out-of-memory":
         assert_first_fix_works(tmp_path, faulty, program)
@@ -193,7 +203,9 @@ def test_a_fault_is_found_and_its_twin_is_clean(tmp_path, program):
 
 @programs("healthy")
 def test_a_healthy_program_gets_no_leak_and_no_waste(tmp_path, program):
-    assert_clean(trace_program(tmp_path, program))
+    traced = trace_program(tmp_path, program)
+    assert_clean(traced)
+    assert_replays(traced, program)
 
 
 @programs("inconclusive")
