@@ -124,7 +124,7 @@ def test_a_snapshot_that_starts_in_mid_run_is_reproduced(tmp_path, settings):
     answer = what_if(snapshot)
     assert answer["reproduced"] and answer["recorded"]["allocator"] == settings
     assert answer["scenarios"][0]["peak_reserved_bytes"] == answer["recorded"]["peak_reserved_bytes"] <= peak
-    assert answer["estimate_reasons"] == ["the snapshot's history starts in mid-run"]
+    assert answer["estimate_reasons"][0] == "the snapshot's history starts in mid-run"
     assert {scenario["fits"] for scenario in answer["scenarios"]} == {None}
     assert what_if(snapshot, "--memory", "8GiB")["scenarios"][0]["fits"] is True
     assert what_if(snapshot, "--memory", "100MiB")["scenarios"][0]["fits"] is False
@@ -225,6 +225,7 @@ def test_a_larger_card_only_puts_off_the_failure_of_a_leak(tmp_path):
     traced = trace_capped(tmp_path, 512, program, env={"PYTHONPATH": str(program.parent.parent)}, status=1)
     answer = what_if(traced.folder, "--memory", "80GiB")
     assert {(found["gets_past_failure"], found["fits"]) for found in answer["scenarios"]} == {(True, False)}
+    assert answer["scenarios"][0]["smallest_memory_bytes"] is None
     assert "the job leaks" in answer["notices"][-1]
     assert what_if(traced.folder, "--without", "1")["scenarios"][0]["fits"] is True
     assert [fix["changes"][0]["kind"] for fix in traced.sufficient_fixes["fixes"]] == ["finding"]
@@ -248,6 +249,44 @@ def test_state_that_is_still_to_come_counts_and_no_change_alone_may_be_enough(tm
     assert "No change alone is enough" in advice and "expandable" not in advice and "checkpoint" not in advice
 
 
+@pytest.mark.parametrize(("optimizer", "fits"), [("AdamW", False), ("Adafactor", None)])
+def test_a_failure_between_micro_batches_still_has_the_step_to_come(tmp_path, optimizer, fits):
+    source = f"""
+        import torch
+        model = torch.nn.Sequential(*[torch.nn.Linear(2048, 2048, device="cuda") for _ in range(6)])
+        optimizer = torch.optim.{optimizer}(model.parameters())
+        for rows in (64, 64, 64, 64, 2048):
+            model(torch.ones(rows, 2048, device="cuda")).sum().backward()
+        optimizer.step()
+    """
+    traced = trace_capped(tmp_path, 300, script(tmp_path, source), status=1)
+    # Weights, gradients and two moments are 384 MiB, and the step takes 96 more.
+    (scenario,) = what_if(traced.folder, "--memory", "480MiB", "--allocator", EXPANDABLE)["scenarios"]
+    assert (scenario["gets_past_failure"], scenario["fits"]) == (True, fits)
+
+
+def test_no_fix_is_promised_for_a_failure_that_the_model_does_not_have(tmp_path):
+    source = """
+        import torch
+        torch.ones(1, device="cuda")
+        torch._C._accelerator_setAllocatorSettings.__wrapped__("roundup_power2_divisions:2")
+        kept = torch.empty(65 << 20, dtype=torch.uint8, device="cuda")
+        torch.empty(32 << 20, dtype=torch.uint8, device="cuda")
+    """
+    traced = trace_capped(tmp_path, 110, script(tmp_path, source), status=1)
+    assert {scenario["fits"] for scenario in what_if(traced.folder)["scenarios"]} <= {None, False}
+    (found,) = traced.faults
+    assert found["sufficient_fixes"] is None and "did not fail as the job did" in found["advice"]
+
+
+def test_a_run_that_only_just_fits_is_not_told_to_shrink_its_batch():
+    smallest = what_if(FRESH)["scenarios"][0]["smallest_memory_bytes"]
+    answer = what_if(FRESH, "--memory", smallest)
+    assert answer["scenarios"][0]["fits"] and not [
+        fix for fix in answer["changes"] if "smaller" in fix["text"]
+    ]
+
+
 def test_the_line_to_paste_keeps_the_users_other_settings(tmp_path):
     own = "roundup_power2_divisions:[1024:1,>:1]"
     environment = {"PYTORCH_CUDA_ALLOC_CONF": own, "PYTHONPATH": str(ROOT / "tests/programs")}
@@ -255,7 +294,7 @@ def test_the_line_to_paste_keeps_the_users_other_settings(tmp_path):
     fix = trace_capped(tmp_path, 512, program, env=environment, status=1).sufficient_fixes["fixes"][0]
     pasted = run("bash", "-c", fix["line_to_paste"] + "; printenv PYTORCH_CUDA_ALLOC_CONF")
     assert pasted.stdout == f"{own},{EXPANDABLE}\n"
-    assert "another process" in fix["caveats"][0] and len(fix["caveats"]) == 1
+    assert ["change it there" in fix["caveats"][0], "another process" in fix["caveats"][1]] == [True, True]
 
 
 def test_settings_and_sizes_mean_the_same_however_they_are_typed():

@@ -100,10 +100,10 @@ impl ReachReport {
     pub fn of(reach: Reach, has_failed: bool) -> Self {
         let fits = match reach {
             Reach::Fits => Some(true),
-            Reach::PastFailure | Reach::UnknownCard => None,
+            Reach::PastFailure | Reach::Unknown => None,
             Reach::FailsLater | Reach::Fails => Some(false),
         };
-        let gets_past_failure = (has_failed && reach != Reach::UnknownCard).then_some(reach != Reach::Fails);
+        let gets_past_failure = (has_failed && reach != Reach::Unknown).then_some(reach != Reach::Fails);
         Self { fits, gets_past_failure, text: replays::reach(reach) }
     }
 }

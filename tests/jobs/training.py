@@ -24,6 +24,8 @@ VOCABULARY = 16000
 class Job:
     batch = 16
     autocast = False
+    is_parallel = False
+    micro_batches = 1
     steps = 0
 
     def optimizer(self, weights, **options):
@@ -56,6 +58,15 @@ class Mlp(Job):
 
     def shape(self, _):
         return [1024]
+
+
+class Parallel(Mlp):
+    is_parallel = True
+
+
+class Accumulating(Mlp):
+    batch = 1024
+    micro_batches = 4
 
 
 class Validated(Mlp):
@@ -214,7 +225,21 @@ class Recommender(Job):
         torch.cuda.empty_cache()
 
 
-JOBS = [Mlp, Validated, ResNet, UNet, VaryingEncoder, Gpt2, Llama, Lora, Bert, Vit, Recommender]
+JOBS = [
+    Mlp,
+    Parallel,
+    Accumulating,
+    Validated,
+    ResNet,
+    UNet,
+    VaryingEncoder,
+    Gpt2,
+    Llama,
+    Lora,
+    Bert,
+    Vit,
+    Recommender,
+]
 
 
 def checkpoint_each(model, change):
@@ -228,6 +253,18 @@ def checkpoint_each(model, change):
             module.forward = forward
 
 
+def in_parallel(model):
+    """As the first of two ranks, with a process group that sends nothing."""
+    from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    options = {"init_sync": False, "broadcast_buffers": False, "find_unused_parameters": True}
+    model = nn.parallel.DistributedDataParallel(model, **options)
+    model.register_comm_hook(None, noop_hook)
+    return model
+
+
 def make_optimizer(job, weights, changes):
     if "8-bit-optimizer" in changes:
         import eight_bit
@@ -236,10 +273,7 @@ def make_optimizer(job, weights, changes):
     options = {"fused": True} if "fused-optimizer" in changes else {}
     if "sharded-optimizer" in changes:
         from torch.distributed.optim import ZeroRedundancyOptimizer
-        from torch.testing._internal.distributed.fake_pg import FakeStore
 
-        ranks = changes["sharded-optimizer"]["ranks"]
-        torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=ranks)
         plain = job.optimizer(weights)
         momentum = {"lr": 0.1, "momentum": 0.9} if isinstance(plain, torch.optim.SGD) else {}
         return ZeroRedundancyOptimizer(weights, type(plain), **options, **momentum)
@@ -254,14 +288,17 @@ def train(job, variant):
     model = job.model().to("cuda", dtype).train()
     if "checkpointing" in changes:
         checkpoint_each(model, changes["checkpointing"])
+    if job.is_parallel or "sharded-optimizer" in changes:
+        model = in_parallel(model)
     optimizer = make_optimizer(
         job, [weight for weight in model.parameters() if weight.requires_grad], changes
     )
     chunks = [changes["chunked-loss"]["chunks"]] if "chunked-loss" in changes else []
     for step in range(STEPS):
-        with torch.autocast("cuda", torch.bfloat16, enabled=job.autocast):
-            loss = job.loss(model, step, dtype, *chunks)
-        loss.backward()
+        for _ in range(job.micro_batches):
+            with torch.autocast("cuda", torch.bfloat16, enabled=job.autocast):
+                loss = job.loss(model, step, dtype, *chunks)
+            loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         job.steps += 1

@@ -47,7 +47,7 @@ pub struct Allocator {
     /// What the process took from the driver past the allocator.
     outside: u64,
     like_cards: Range<u64>,
-    /// How often memory has gone back to the driver.
+    /// How often it has emptied its cache, or given some of it back.
     releases: u64,
 }
 

@@ -5,6 +5,7 @@ use super::{Allocator, CacheId, Card};
 
 impl Allocator {
     pub fn empty_cache(&mut self) {
+        self.releases += 1;
         for cache in self.releasable_caches() {
             self.empty(cache);
         }

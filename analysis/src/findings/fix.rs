@@ -84,6 +84,8 @@ pub enum Fix {
     FreeBeforePeak,
     // For a failed allocation.
     NothingIfExpected,
+    /// It follows the fixes that no replay could check.
+    NotReplayed,
     FixCauseFirst {
         kind: Kind,
         bytes: u64,

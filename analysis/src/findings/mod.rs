@@ -13,7 +13,7 @@ use gpuleak_format::{Device, Memory, StackId};
 use serde::Serialize;
 
 use crate::paths::{Path, Tensor};
-use crate::what_if::{Blocks, Excess, PeakEffect, SufficientFixes, Until};
+use crate::what_if::{Blocks, Excess, Inexactness, PeakEffect, SufficientFixes, Until};
 use crate::{Case, FrameId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -80,7 +80,8 @@ pub struct Finding {
     /// It took the room that a fatal allocation needed.
     pub caused_failure: bool,
     pub(crate) excess: Vec<Excess>,
-    /// These two come from a replay.
+    /// These three come from a replay. The first is for an effect on the reserve.
+    pub inexactness: Vec<Inexactness>,
     pub peak_effect: Option<PeakEffect>,
     pub sufficient_fixes: Option<SufficientFixes>,
 }
@@ -162,6 +163,7 @@ impl Finding {
             fixes: Vec::new(),
             caused_failure: false,
             excess: Vec::new(),
+            inexactness: Vec::new(),
             peak_effect: None,
             sufficient_fixes: None,
         }

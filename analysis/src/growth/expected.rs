@@ -19,10 +19,11 @@ impl Question<'_> {
         let within = pile.within(case);
         let is_built = || pile.is_in_minor_loop || case.only_builds(pile.history.unit.within);
         let is_weight = matches!(pile.holders.role, Some(Role::Weight | Role::Buffer));
+        let are_buckets = stacks.purpose(pile.stack).part() == Some(Part::DdpBuckets);
         if self.is_one_optimizers_state() {
             Some(Reason::Expected(pile.holders.role.unwrap_or(Role::OptimizerState)))
         } else if stacks.is_in(within.caller, Activity::Load)
-            || is_weight && !pile.holders.is_cycle() && is_built()
+            || (is_weight || are_buckets) && !pile.holders.is_cycle() && is_built()
             || self.is_a_few_variables()
         {
             Some(Reason::Setup)

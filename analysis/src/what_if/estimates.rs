@@ -43,8 +43,10 @@ impl WhatIf<'_> {
     /// Each change that saves something, and the largest batch that fits.
     pub(super) fn estimates(&self, settings: &AllocatorSettings, memory: Option<u64>) -> Vec<Estimate> {
         let run = Variant::of(self, settings, memory);
-        let batch =
-            run.largest_batch().filter(|batch| batch.schedule.peak_live.bytes != run.first_peak_bytes);
+        // A run that only just fits lacks the room to spare that an edited one must have.
+        let is_news =
+            |batch: &Variant| batch.schedule.peak_live.bytes > run.first_peak_bytes || !run.is_enough();
+        let batch = run.largest_batch().filter(is_news);
         let attempt = |attempt: &Attempt| attempt(&run).filter(|variant| variant.saves_beyond(&run));
         let before = [no_grad as Attempt].into_iter().chain(BEFORE_BATCH).filter_map(|one| attempt(&one));
         let all = before.chain(batch).chain(run.in_chunks()).chain(AFTER_BATCH.iter().filter_map(attempt));
@@ -229,7 +231,7 @@ fn bfloat16<'a>(run: &Variant<'a>) -> Option<Variant<'a>> {
 fn sharded_optimizer<'a>(run: &Variant<'a>) -> Option<Variant<'a>> {
     let what_if = run.what_if;
     let ranks = what_if.ranks.max(2);
-    let edit = |workload: &mut Workload| changes::shard_optimizer(workload, ranks);
+    let edit = |workload: &mut Workload| changes::shard_optimizer(workload, ranks, what_if.ranks > 1);
     (!changes::is_sharded(&what_if.case, &run.schedule.workload))
         .then(|| run.with(JobChange::ShardedOptimizer { ranks }, edit))
 }

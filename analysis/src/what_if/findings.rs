@@ -54,7 +54,9 @@ impl WhatIf<'_> {
     /// Adds what a replay shows.
     pub fn assess(&self, finding: &mut Finding) {
         if let Some(failed) = self.failed.filter(|_| finding.is_fatal_failure()) {
-            if self.has_caching_allocator() {
+            if self.is_failure_unexplained {
+                finding.fixes.push(Fix::NotReplayed);
+            } else if self.has_caching_allocator() {
                 let fixes = self.sufficient_fixes(finding);
                 finding.take_sufficient(fixes, failed.size());
             }
@@ -92,7 +94,7 @@ impl WhatIf<'_> {
             let outcome = replay(schedule, &self.conditions_for(settings, total_bytes));
             outcome.failed_at.is_none().then_some(outcome.peak_reserved)
         };
-        let recorded = self.excerpt();
+        let recorded = &self.schedule;
         let before_bytes = peak(recorded, self.recorded_settings()).unwrap_or(self.proof.recorded_peak_bytes);
         let mut after = None;
         if finding.can_be_left_out() {
@@ -114,6 +116,7 @@ impl WhatIf<'_> {
                 recorded: self.recorded_settings().clone().into(),
             }));
         }
+        finding.inexactness = self.inexactness.clone();
         finding.peak_effect = after.map(|after_bytes| PeakEffect {
             measure: Measure::Reserved,
             before_bytes,

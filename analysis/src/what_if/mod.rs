@@ -56,6 +56,8 @@ pub enum Inexactness {
     /// Format 1 has only the blocks' sizes.
     NoRequestedSizes,
     SurvivedFailures,
+    /// Memory went back to the driver for no recorded reason.
+    InferredEmpties,
     Completed(Completion),
     FindingLeftOut,
 }
@@ -69,7 +71,8 @@ pub enum Reach {
     /// It gets past the recorded failure, and fails later.
     FailsLater,
     Fails,
-    UnknownCard,
+    /// The card is unknown, or the model does not fail where the job did.
+    Unknown,
 }
 
 pub struct WhatIf<'a> {
@@ -90,6 +93,8 @@ pub struct WhatIf<'a> {
     /// Of a run that is too long to be edited and replayed many times.
     abridged: OnceLock<Schedule>,
     failed: Option<Request>,
+    /// Nothing can be said to get past a failure that the model does not have.
+    is_failure_unexplained: bool,
     /// The classes of the optimizers that had yet to step at the failure.
     waiting_optimizers: Vec<String>,
 }
@@ -145,6 +150,7 @@ impl<'a> WhatIf<'a> {
             schedule,
             abridged: OnceLock::new(),
             failed: None,
+            is_failure_unexplained: false,
             waiting_optimizers: Vec::new(),
         };
         what_if.complete();
@@ -228,7 +234,7 @@ impl<'a> WhatIf<'a> {
     /// Adds what only the proof could tell, and what would have followed a fatal failure.
     fn complete(&mut self) {
         let case = self.case;
-        let empties = std::mem::take(&mut self.proof.unrecorded_empties);
+        let empties = self.proof.unrecorded_empties.clone();
         if !empties.is_empty() {
             self.edit(|workload| {
                 workload.controls.extend(empties.into_iter().map(|time| (time, Control::EmptyCache)))
@@ -240,12 +246,16 @@ impl<'a> WhatIf<'a> {
             return;
         };
         failed.was_refused = false;
+        let failed_at = failed.born;
         self.failed = Some(*failed);
         self.waiting_optimizers =
             failure.to_come.iter().flat_map(|to_come| to_come.optimizers.clone()).collect();
         let mut completion = None;
         self.edit(|workload| completion = Some(completion::complete(&case, &failure, workload)));
         self.completion = completion;
+        let fails_in_time =
+            || replay(&self.schedule, &self.conditions).failed_at.is_some_and(|time| time <= failed_at);
+        self.is_failure_unexplained = !self.proof.is_reproduced && !fails_in_time();
     }
 
     fn find_inexactness(&self, skipped_events: u64, is_cut_short: bool) -> Vec<Inexactness> {
@@ -266,6 +276,7 @@ impl<'a> WhatIf<'a> {
             (is_cut_short, Inexactness::CutShort),
             (skipped_events > 0, Inexactness::Abridged { skipped_events }),
             (lacks_sizes && !process.is_imported, Inexactness::NoRequestedSizes),
+            (!self.proof.unrecorded_empties.is_empty(), Inexactness::InferredEmpties),
             (requests.iter().any(|request| request.was_refused), Inexactness::SurvivedFailures),
         ];
         let found = all.into_iter().filter_map(|(holds, reason)| holds.then_some(reason));
@@ -294,7 +305,8 @@ impl<'a> WhatIf<'a> {
 
     fn reach(&self, outcome: Outcome, memory: Option<u64>, changes: &[JobChange]) -> Reach {
         match (outcome.failed_at, self.failed) {
-            _ if memory.is_none() && self.card_knowledge == CardKnowledge::Unknown => Reach::UnknownCard,
+            _ if memory.is_none() && self.card_knowledge == CardKnowledge::Unknown => Reach::Unknown,
+            (None, _) if self.is_failure_unexplained => Reach::Unknown,
             (None, _) if self.has_fatal_leak(changes) => Reach::FailsLater,
             (None, _) if self.completion == Some(Completion::Unknown) => Reach::PastFailure,
             (None, _) => Reach::Fits,

@@ -60,10 +60,10 @@ impl Prover<'_> {
         let (Step::Allocate(index) | Step::Free(index)) = step else { return self.replay.take(step) };
         let request = &schedule.workload.requests[index as usize];
         // The reserve is recorded only with a block's event.
-        if !matches!(request.source, Source::Cache(_)) || time == START {
-            return self.replay.take(step);
-        }
+        let has_reserve = matches!(request.source, Source::Cache(_)) && time != START;
         let is_granted = match step {
+            Step::Allocate(_) if !has_reserve => self.replay.allocate(request),
+            _ if !has_reserve => self.replay.take(step),
             Step::Allocate(_) => self.allocate(request),
             _ => {
                 self.empty_if_released(time);
@@ -73,7 +73,7 @@ impl Prover<'_> {
         if is_granted && request.was_refused {
             self.replay.free(index);
         }
-        self.proof.is_reproduced &= is_granted != request.was_refused && self.is_equal();
+        self.proof.is_reproduced &= is_granted != request.was_refused && (!has_reserve || self.is_equal());
         is_granted || request.was_refused
     }
 

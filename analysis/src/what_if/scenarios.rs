@@ -63,6 +63,7 @@ impl WhatIf<'_> {
             reach: self.reach(outcome, memory, &[]),
             peak_reserved_bytes: outcome.peak_reserved,
             smallest_memory_bytes: match outcome.failed_at {
+                _ if self.has_fatal_leak(&[]) => None,
                 None => Some(smallest.unwrap_or(total_bytes).min(total_bytes)),
                 Some(_) => smallest,
             },

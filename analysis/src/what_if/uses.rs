@@ -7,6 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::workload::{Request, Source};
 use crate::{Case, Part, Phase, Role};
 
+/// An autograd node makes its gradients with fewer.
+const MOST_REQUESTS_OF_NODE: usize = 16;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Use {
     pub role: Role,
@@ -74,19 +77,39 @@ pub fn describe(case: &Case, requests: &mut [Request]) {
     let weight_shapes = FxHashSet::from_iter(
         weights().filter_map(|weight| catalog.shape(weight.details())).map(sorted_sizes),
     );
+    let is_computed =
+        |request: &&Request| request.used.is_computed_activation() && request.used.part.is_none();
+    let activation_shapes =
+        FxHashSet::from_iter(requests.iter().filter(is_computed).map(|request| request.shape));
     let mut is_like_weight = FxHashMap::default();
-    for request in requests {
+    for index in 0..requests.len() {
+        let request = &requests[index];
         let used = request.used;
         let is_of_work = matches!(used.role, Role::Activations | Role::Temporaries)
             && !used.is_in(Phase::Optimizer)
             && !matches!(used.part, Some(Part::GatheredWeights | Part::CollectiveBuffers | Part::Checkpoint));
         let may_be_for_weight = used.part == Some(Part::AutocastCopies) || used.is_in(Phase::Backward);
         let mut is_for_weight = || match catalog.shape(request.details()) {
-            Some(shape) => *is_like_weight
-                .entry(request.shape)
-                .or_insert_with(|| weight_shapes.contains(&sorted_sizes(shape))),
+            Some(shape) => {
+                let is_alike = *is_like_weight
+                    .entry(request.shape)
+                    .or_insert_with(|| weight_shapes.contains(&sorted_sizes(shape)));
+                let is_activations = used.is_in(Phase::Backward)
+                    && activation_shapes.contains(&request.shape)
+                    && reaches_next_module(&requests[index..]);
+                is_alike && !is_activations
+            }
             None => weight_bytes.contains(&request.bytes),
         };
-        request.used.follows_batch = is_of_work && !(may_be_for_weight && is_for_weight());
+        requests[index].used.follows_batch = is_of_work && !(may_be_for_weight && is_for_weight());
     }
+}
+
+/// Of the first request. Where a batch is as large as a layer is wide, this tells an activation's gradient, which
+/// is passed on, from a weight's, which is added to `.grad` at once.
+fn reaches_next_module(requests: &[Request]) -> bool {
+    let first = &requests[0];
+    let mut meanwhile =
+        requests.iter().take(MOST_REQUESTS_OF_NODE).take_while(|later| later.born < first.died);
+    meanwhile.any(|later| later.used.module != first.used.module)
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::fixes::{FixReport, ReachReport};
 use crate::model::SCHEMA;
-use crate::text::size;
+use crate::text::{inert, size};
 use crate::wording::replays;
 
 /// What the user asked.
@@ -154,6 +154,10 @@ fn notices(what_if: &WhatIf, scenarios: &[Scenario], memory: Option<u64>) -> Vec
     }
     if what_if.card_knowledge() == CardKnowledge::Unknown && memory.is_none() {
         notices.push("the trace does not say what card it ran on; give one with --memory".into());
+    }
+    let recorded = what_if.recorded_settings().text();
+    if !recorded.is_empty() && !scenarios.iter().any(|found| found.settings.text().contains(&recorded)) {
+        notices.push(format!("--allocator replaces the recorded setting, which is {}", inert(&recorded)));
     }
     if what_if.leaks() {
         notices.push(

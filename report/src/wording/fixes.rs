@@ -153,6 +153,7 @@ fn sentence(fix: &Fix, subjects: &[String]) -> String {
         Fix::Setting { .. } => "Of the allocator's settings, a replay shows that this helps most:".into(),
         Fix::DelayOptimizerState => "Keep the optimizer's state on the CPU until the first step, or lower the first step's peak.".into(),
         Fix::FreeBeforePeak => "Free what the site makes before the peak, or make it on the CPU.".into(),
+        Fix::NotReplayed => "The replay did not fail as the job did, so whether that is enough is unknown.".into(),
         Fix::NothingIfExpected => "Nothing to change, if the job expects this error.".into(),
         Fix::FixCauseFirst { kind, bytes } => format!("Fix the {} finding first: its {} took the room.", kind.name(), size(*bytes)),
         Fix::ShrinkRequest => "Make this one tensor smaller: work on it in chunks, or use a smaller batch or a shorter input.".into(),
@@ -238,7 +239,7 @@ fn native(owner: NativeOwner) -> &'static str {
 fn allocator(setting: ReserveSetting) -> &'static str {
     match setting {
         ReserveSetting::BestByReplay => {
-            "Run gpuleak what-if on the trace, to see which allocator setting helps."
+            "Try adding expandable_segments:True to PYTORCH_CUDA_ALLOC_CONF, on PyTorch 2.1 or later."
         }
         ReserveSetting::AlreadyExpandable => {
             "The segments are expandable already: allocate what lasts first, and on one stream."

@@ -19,6 +19,10 @@ pub fn setting_line(settings: &AllocatorSettings) -> String {
 pub fn setting_caveats(settings: &AllocatorSettings, recorded: &AllocatorSettings) -> Vec<&'static str> {
     let all = [
         (
+            !recorded.text().is_empty() && !settings.acts_like(recorded),
+            "The job has this variable set already. If its script does that, change it there.",
+        ),
+        (
             settings.is_expandable && !recorded.is_expandable,
             "With expandable segments, sending CUDA tensors to another process can fail in a container or before \
              Linux 5.6, and so can a library that uses CUDA IPC itself, such as vLLM.",
@@ -106,7 +110,7 @@ pub fn job_change(change: &JobChange, process: &Process) -> String {
         JobChange::EightBitOptimizer => "Use an 8-bit optimizer, such as bitsandbytes' AdamW8bit".into(),
         JobChange::Bfloat16 => "Convert the model and its inputs to bfloat16".into(),
         JobChange::ShardedOptimizer { ranks } => {
-            format!("Shard the optimizer's state over {ranks} GPUs with ZeroRedundancyOptimizer")
+            format!("Shard the optimizer's state over {ranks} GPUs, with DDP and ZeroRedundancyOptimizer")
         }
     }
 }
@@ -128,7 +132,7 @@ pub fn reach(reach: Reach) -> &'static str {
         Reach::PastFailure => "gets past this allocation",
         Reach::FailsLater => "fails later",
         Reach::Fails => "fails",
-        Reach::UnknownCard => "unknown",
+        Reach::Unknown => "unknown",
     }
 }
 
@@ -146,6 +150,7 @@ pub fn inexactness(reason: Inexactness) -> String {
             format!("the run is long, and {} between its start, peak and end were skipped", count(skipped_events, "event"))
         }
         Inexactness::NoRequestedSizes => "the trace has the blocks' sizes, and not those that were asked for".into(),
+        Inexactness::InferredEmpties => "memory went back to the driver for no recorded reason, which is taken for empty_cache()".into(),
         Inexactness::SurvivedFailures => {
             "the job went on after a failed allocation, and with more room it would have gone another way".into()
         }
@@ -178,12 +183,16 @@ pub fn peak_effect(finding: &Finding) -> Option<String> {
     let before = size(before_bytes);
     let after = size(after_bytes);
     let subject = if finding.sufficient_fixes.is_some() { "The first of these" } else { "Fixing it" };
-    Some(match after_bytes < before_bytes && after != before {
+    let effect = match after_bytes < before_bytes && after != before {
         true => format!("{subject} lowers {peak} from {before} to about {after}."),
         false if finding.sufficient_fixes.is_some() => {
             format!("{subject} leaves {peak} at {before}, with smaller gaps.")
         }
         false => format!("{subject} leaves {peak} at {before}, which is reached without it."),
+    };
+    Some(match finding.inexactness.first() {
+        Some(&reason) => format!("{effect} That is an estimate, because {}.", inexactness(reason)),
+        None => effect,
     })
 }
 

@@ -6,8 +6,8 @@ use gpuleak_libraries::training::{ADAM_FILES, FEWEST_QUANTIZED_ELEMENTS, SHARDIN
 use rustc_hash::FxHashSet;
 
 use super::{dtype_of, has_frame};
-use crate::what_if::workload::{Request, Workload};
-use crate::{Case, Phase, Role, total};
+use crate::what_if::workload::{NEVER, Request, Workload};
+use crate::{Case, Part, Phase, Role, total};
 
 const FLOAT32_BYTES: u64 = 4;
 /// bitsandbytes keeps a float32 scale for each block of this many 8-bit values.
@@ -55,7 +55,10 @@ pub fn quantize_optimizer(case: &Case, workload: &mut Workload) {
 }
 
 /// Each weight goes whole to the rank that has least, the largest first. The fullest rank counts.
-pub fn shard_optimizer(workload: &mut Workload, ranks: u64) {
+pub fn shard_optimizer(workload: &mut Workload, ranks: u64, is_parallel: bool) {
+    if !is_parallel && !workload.requests.iter().any(|request| request.used.part == Some(Part::DdpBuckets)) {
+        add_ddp_buckets(workload);
+    }
     let state_sizes = FxHashSet::from_iter(
         workload.requests.iter().filter(|request| is_state(request)).map(|request| request.bytes),
     );
@@ -76,4 +79,17 @@ pub fn shard_optimizer(workload: &mut Workload, ranks: u64) {
     {
         request.scale(fullest, all);
     }
+}
+
+/// A job of one process needs DDP first, which keeps a copy of the gradients.
+fn add_ddp_buckets(workload: &mut Workload) -> Option<()> {
+    let step = workload.requests.iter().find(|request| is_state(request))?.born;
+    let start = workload.requests.iter().find(|request| request.used.is_in(Phase::Forward))?.born;
+    let gradients = workload
+        .requests
+        .iter()
+        .filter(|request| request.used.role == Role::Gradients && request.is_live_at(step));
+    let buckets = Vec::from_iter(gradients.map(|gradient| gradient.copy_at(start, NEVER)));
+    workload.requests.extend(buckets);
+    Some(())
 }

@@ -36,7 +36,7 @@ impl Continued<'_> {
 
     /// Goes on to the same point of the next iteration, and of the one after, where the cache has settled. Says
     /// whether sizes have changed since the earlier one.
-    pub(super) fn repeat_iteration(&mut self, earlier: usize, state_bytes: u64) -> bool {
+    pub(super) fn repeat_iteration(&mut self, earlier: usize) -> bool {
         let failure = self.now;
         let counterpart = self.workload.requests[earlier];
         let earlier_end = self.workload.iteration_around(counterpart.born).end;
@@ -56,7 +56,6 @@ impl Continued<'_> {
         };
         self.repeat_since(counterpart.born, place, |_| false, resize);
         let is_short = self.workload.born_in(failure..NEVER).len() < MOST_EDITED_REQUESTS;
-        self.add_optimizer_state(state_bytes);
         if is_short {
             self.repeat_since(failure, place, |_| false, |_, _| {});
         }

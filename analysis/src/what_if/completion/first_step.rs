@@ -20,7 +20,7 @@ impl Continued<'_> {
             self.add_backward();
             self.add_like_weights(gradient_bytes, Role::Gradients, Phase::Backward);
         }
-        self.add_optimizer_state(state_bytes);
+        self.add_like_weights(state_bytes, Role::OptimizerState, Phase::Optimizer);
         let is_of_step = |request: &Request| {
             request.used.role == Role::Temporaries && request.used.is_in(Phase::Optimizer)
         };
@@ -58,8 +58,18 @@ impl Continued<'_> {
         }
     }
 
-    pub(super) fn add_optimizer_state(&mut self, bytes: u64) {
-        self.add_like_weights(bytes, Role::OptimizerState, Phase::Optimizer);
+    /// Under gradient accumulation, iterations come before the first step. It follows the one that failed.
+    pub(super) fn add_step_between_iterations(&mut self, to_come: &Unallocated) {
+        let time = self.workload.iteration_around(self.failed.born).end.min(self.now + 1);
+        let first = self.workload.requests.len();
+        self.add_like_weights(to_come.state_bytes.unwrap_or(0), Role::OptimizerState, Phase::Optimizer);
+        self.add_like_weights(to_come.step_bytes, Role::Temporaries, Phase::Optimizer);
+        for request in &mut self.workload.requests[first..] {
+            request.born = time;
+            if request.used.role == Role::Temporaries {
+                request.died = time + 1;
+            }
+        }
     }
 
     /// Which weights lack something is not known, so the blocks take the sizes of one weight after the other.

@@ -37,16 +37,17 @@ struct Continued<'a> {
 pub fn complete(case: &Case, failure: &Failure, workload: &mut Workload) -> Completion {
     let Some(&failed) = workload.requests.last() else { return Completion::Unknown };
     let mut continued = Continued { case, workload, failed, now: failed.born };
-    if let Some(earlier) = continued.earlier_counterpart() {
-        let state_bytes = failure.to_come.as_ref().and_then(|to_come| to_come.state_bytes).unwrap_or(0);
-        let sizes_vary = continued.repeat_iteration(earlier, state_bytes);
-        return if state_bytes > 0 {
-            Completion::StateToCome
-        } else {
-            Completion::EarlierIteration { sizes_vary }
-        };
-    }
     let to_come = case.process.catalog.unallocated_at(failure.device, failure.mark.position);
+    if let Some(earlier) = continued.earlier_counterpart() {
+        let sizes_vary = continued.repeat_iteration(earlier);
+        let Some(to_come) =
+            to_come.filter(|to_come| failure.to_come.is_some() && to_come.state_bytes != Some(0))
+        else {
+            return Completion::EarlierIteration { sizes_vary };
+        };
+        continued.add_step_between_iterations(to_come);
+        return if to_come.state_bytes.is_some() { Completion::StateToCome } else { Completion::Unknown };
+    }
     let stacks = &case.process.stacks;
     let is_in_last_operator = stacks.is_directly_in(failed.stack, Activity::Loss)
         && stacks.innermost_first(failed.stack).next().is_some_and(|frame| frame.file.starts_with("torch/"));
