@@ -1,6 +1,7 @@
 //! What rises in healthy jobs too, whatever its shape.
 
 use gpuleak_format::{NextUse, Role, Root, StackId, Step};
+use gpuleak_libraries::Part;
 use gpuleak_libraries::{Activity, Purpose};
 use rustc_hash::FxHashSet;
 
