@@ -13,8 +13,13 @@ const MOST_CANDIDATES: usize = 2048;
 const MOST_COMPARED: usize = 2048;
 
 /// What the same request of another iteration has too.
-pub(super) fn place(request: &Request) -> (StackId, ModuleId) {
+fn place(request: &Request) -> (StackId, ModuleId) {
     (request.stack, request.used.module)
+}
+
+/// One module can have another number in the first iteration, before a census has met it. Its stack is the same.
+pub(super) fn stack_of(request: &Request) -> StackId {
+    request.stack
 }
 
 impl Continued<'_> {
@@ -54,15 +59,15 @@ impl Continued<'_> {
                 None => copy.scale(new, old),
             }
         };
-        self.repeat_since(counterpart.born, place, |_| false, resize);
+        self.repeat_since(counterpart.born, stack_of, |_| false, resize);
         let is_short = self.workload.born_in(failure..NEVER).len() < MOST_EDITED_REQUESTS;
         if is_short {
-            self.repeat_since(failure, place, |_| false, |_, _| {});
+            self.repeat_since(failure, stack_of, |_| false, |_, _| {});
         }
         new != old
     }
 
-    /// Going back from an earlier request and from the one that failed, the pairs that are from the same places.
+    /// Going back from an earlier request and from the one that failed, the pairs that are from the same stacks.
     /// What only a first iteration makes is left out.
     fn leading_up(&self, earlier: usize) -> impl Iterator<Item = (&Request, &Request)> {
         let requests = &self.workload.requests;
@@ -70,7 +75,7 @@ impl Continued<'_> {
             |request: &&Request| !matches!(request.used.role, Role::Workspaces | Role::OptimizerState);
         let pairs =
             requests[..earlier].iter().rev().filter(recurs).zip(requests.iter().rev().skip(1).filter(recurs));
-        let before = pairs.take(MOST_COMPARED).take_while(|(old, new)| place(old) == place(new));
+        let before = pairs.take(MOST_COMPARED).take_while(|(old, new)| old.stack == new.stack);
         std::iter::once((&requests[earlier], &self.failed)).chain(before)
     }
 

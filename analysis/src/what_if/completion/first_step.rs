@@ -3,7 +3,7 @@
 use gpuleak_format::Unallocated;
 
 use super::Continued;
-use super::earlier_iteration::place;
+use super::earlier_iteration::stack_of;
 use crate::what_if::uses::Use;
 use crate::what_if::workload::{NEVER, Request, START};
 use crate::{Phase, Role, total};
@@ -115,7 +115,7 @@ impl Continued<'_> {
         self.workload.boundaries.push(end);
         self.repeat_since(
             from,
-            place,
+            stack_of,
             |_| false,
             |_, copy| {
                 if copy.used.role == Role::Gradients && copy.died == end + (end - from) {

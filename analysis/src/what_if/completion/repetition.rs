@@ -5,6 +5,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use super::Continued;
+use crate::thresholds::SCALAR_BYTES;
 use crate::what_if::workload::{Control, NEVER, Request, Time};
 
 impl Continued<'_> {
@@ -20,18 +21,20 @@ impl Continued<'_> {
         let shift = self.now - from;
         let stretch = self.workload.born_in(from + 1..NEVER);
         let requests = &mut self.workload.requests;
-        let mut earlier_deaths: FxHashMap<K, Vec<Time>> = FxHashMap::default();
+        let mut earlier: FxHashMap<K, Vec<(u64, Time)>> = FxHashMap::default();
         for request in
             requests[..stretch.start].iter().filter(|request| (from + 1..=self.now).contains(&request.died))
         {
-            earlier_deaths.entry(key(request)).or_default().push(request.died);
+            earlier.entry(key(request)).or_default().push((request.bytes, request.died));
         }
         let mut copies = Vec::new();
         for request in requests[stretch].iter_mut().rev().filter(|request| !request.was_refused) {
             let mut copy = request.copy_at(request.born + shift, NEVER);
             if request.died <= self.now {
                 copy.died = request.died + shift;
-            } else if let Some(died) = earlier_deaths.get_mut(&key(request)).and_then(Vec::pop) {
+            } else if let Some(died) =
+                earlier.get_mut(&key(request)).and_then(|alike| take_death(alike, request.bytes))
+            {
                 request.died = died + shift;
             } else if !piles_up(request) {
                 continue;
@@ -53,4 +56,13 @@ impl Continued<'_> {
         self.workload.boundaries.extend(boundaries);
         self.now += shift;
     }
+}
+
+/// One line can make several blocks that go at different times, so the latest of the same size is taken. Where sizes
+/// have changed it is the latest, but a scalar never stands for a tensor.
+fn take_death(alike: &mut Vec<(u64, Time)>, bytes: u64) -> Option<Time> {
+    let has_same_size = |(other, _): &(u64, Time)| *other == bytes;
+    let is_same_kind = |(other, _): &(u64, Time)| (*other <= SCALAR_BYTES) == (bytes <= SCALAR_BYTES);
+    let index = alike.iter().rposition(has_same_size).or_else(|| alike.iter().rposition(is_same_kind))?;
+    Some(alike.remove(index).1)
 }
