@@ -62,7 +62,7 @@ class Agent:
             remember(os.fsencode(name), os.fsencode(value))
 
     def send(self, message: dict[str, object] | str, with_stack: bool = False) -> None:
-        """`Message` in format/src/wire.rs says what can be sent."""
+        """`Message` in format/src/wire/mod.rs says what can be sent."""
         self._send(self._encode(message).encode(errors="replace"), with_stack)
 
     def state(self, subject: str, value: object) -> None:
