@@ -14,6 +14,8 @@ pub struct Catalog {
     contexts: Vec<Context>,
     shapes: Vec<Shape>,
     modules: FxHashMap<ModuleId, Module>,
+    /// From a module's other number to its own.
+    aliases: FxHashMap<ModuleId, ModuleId>,
     /// By position of birth.
     members: FxHashMap<Position, Membership>,
     unallocated: FxHashMap<Device, Unallocated>,
@@ -35,6 +37,10 @@ impl Catalog {
     pub(crate) fn learn(&mut self, fact: Fact) {
         match fact {
             Fact::Module(module) => _ = self.modules.insert(module.id, module),
+            Fact::ModuleAlias { id, same_as } => {
+                self.modules.remove(&id);
+                self.aliases.insert(id, same_as);
+            }
             Fact::Members(members) => {
                 self.members.extend(members.into_iter().map(|found| (found.born, found)))
             }
@@ -69,7 +75,16 @@ impl Catalog {
     }
 
     pub fn module(&self, id: ModuleId) -> Option<&Module> {
-        self.modules.get(&id).filter(|_| id != NO_MODULE)
+        self.modules.get(&self.own_number(id)).filter(|_| id != NO_MODULE)
+    }
+
+    fn own_number(&self, id: ModuleId) -> ModuleId {
+        self.aliases.get(&id).copied().unwrap_or(id)
+    }
+
+    /// The module that was running when a block was made.
+    pub fn maker_of(&self, details: Details) -> Option<ModuleId> {
+        self.context(details).map(|context| self.own_number(context.module))
     }
 
     pub fn modules(&self) -> impl Iterator<Item = &Module> {
@@ -103,7 +118,7 @@ impl Catalog {
     /// The module that has it, or else the one that made it.
     pub fn module_of(&self, block: &Block) -> ModuleId {
         let owner = self.membership(block.born).map(|found| found.module).filter(|&id| id != NO_MODULE);
-        owner.or(self.context(block.details).map(|context| context.module)).unwrap_or(NO_MODULE)
+        owner.map(|id| self.own_number(id)).or_else(|| self.maker_of(block.details)).unwrap_or(NO_MODULE)
     }
 
     pub fn unallocated_at(&self, device: Device, position: Position) -> Option<&Unallocated> {

@@ -103,6 +103,7 @@ impl Process {
             Fact::Imported => self.is_imported = true,
             Fact::LateFrees => self.has_late_frees = true,
             Fact::Module(_)
+            | Fact::ModuleAlias { .. }
             | Fact::Members(_)
             | Fact::Unallocated(_)
             | Fact::PoolsWatched

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Context, Device, Mark, Membership, Module, PlacedCall, PoolSpan, Segment, Shape, StackId, Unallocated,
+    Context, Device, Mark, Membership, Module, ModuleId, PlacedCall, PoolSpan, Segment, Shape, StackId,
+    Unallocated,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +67,11 @@ pub enum Fact {
     /// The frees of a snapshot are known only from their completion.
     LateFrees,
     Module(Module),
+    /// Calls that had a number of their own have turned out to be those of a known module.
+    ModuleAlias {
+        id: ModuleId,
+        same_as: ModuleId,
+    },
     Members(Vec<Membership>),
     Unallocated(Unallocated),
     /// From here on, the spans in which private pools are filled are recorded.

@@ -117,10 +117,8 @@ impl ModuleNames {
                     parent,
                 }));
             }
-            if let Some(other_id) = other_id.filter(|&other_id| other_id != NO_MODULE)
-                && let Some(named) = journal.process.catalog.module(id).cloned()
-            {
-                journal.state(Fact::Module(Module { id: other_id, ..named }));
+            if let Some(other_id) = other_id.filter(|&other_id| other_id != NO_MODULE) {
+                journal.state(Fact::ModuleAlias { id: other_id, same_as: id });
             }
             ids.push(id);
         }

@@ -67,14 +67,13 @@ impl Case<'_> {
         let is_alike = |details| family_of(details) == Some(wanted);
         let firsts = self.survey.first_of_shapes.0.iter().flatten();
         let first = firsts.filter(|block| is_alike(block.details)).min_by_key(|block| block.born)?;
-        let module_of = |details| catalog.context(details).map(|context| context.module);
         let is_news = large
             .filter(|&details| is_alike(details))
-            .any(|details| module_of(details) != module_of(first.details));
+            .any(|details| catalog.maker_of(details) != catalog.maker_of(first.details));
         is_news.then_some(())?;
         let alike = made.filter(|group| is_alike(group.largest.details));
         Some(ShapeOrigin {
-            module: ModuleName::of(module_of(first.details)?, catalog)?,
+            module: ModuleName::of(catalog.maker_of(first.details)?, catalog)?,
             tensor: self.tensor_of(first.stack, first.details)?,
             blocks: alike.map(|group| group.blocks_like_largest).sum(),
             has_request: request.is_some_and(is_alike),

@@ -25,7 +25,7 @@ impl Recorder {
             return None;
         }
         let member = weight.and_then(|weight| process.catalog.membership(weight.born));
-        let maker = process.catalog.context(block.details)?.module;
+        let maker = process.catalog.maker_of(block.details)?;
         // One flat block can have the weights of many modules, and then the maker says more.
         let module = match member.map_or(NO_MODULE, |member| member.module) {
             NO_MODULE => maker,
