@@ -35,6 +35,7 @@ pub enum Reason {
     EndsWithCall,
     OneGeneration,
     OneForward,
+    AwaitsBackward,
     Occasional,
     UsedByBackward,
     LongerInputs,

@@ -1,6 +1,6 @@
 //! What rises in healthy jobs too, whatever its shape.
 
-use gpuleak_format::{NextUse, Role, Root, StackId, Step};
+use gpuleak_format::{Block, NextUse, Role, Root, StackId, Step};
 use gpuleak_libraries::Part;
 use gpuleak_libraries::{Activity, Purpose};
 use rustc_hash::FxHashSet;
@@ -41,6 +41,8 @@ impl Question<'_> {
             Some(Reason::EndsWithCall)
         } else if self.is_first_forward() {
             Some(Reason::OneForward)
+        } else if self.is_of_failed_step() {
+            Some(Reason::AwaitsBackward)
         } else if self.replaces_older_blocks() {
             Some(Reason::Replacement)
         } else if self.is_one_generation() {
@@ -78,6 +80,23 @@ impl Question<'_> {
             && is_cut
             && !case.survey.has_backward(0..newest)
             && case.survey.scans.iter().any(|scan| scan.scan.met_optimizer)
+    }
+
+    /// Whether it is the graph of a step that ran out of memory, and that a loop was building, as over time steps.
+    fn is_of_failed_step(&self) -> bool {
+        let Self { case, pile, fatal } = *self;
+        let Some(position) = fatal.map(|failure| failure.mark.position) else { return false };
+        // The loop's outputs are no saved tensors, so they go only after the backward.
+        let mut in_loop = case.survey.loops.stacks_in(pile.history.unit.within);
+        let is_trained = in_loop.any(|stack| case.survey.saved_tensors.passes_until_freed(stack).is_some());
+        let awaits_backward = |block: &&Block| {
+            let has_graph =
+                pile.holders.is_in_graph || case.process.catalog.flags(block.details).is_differentiable;
+            let is_new = is_trained && case.backwards_outlived(block, position, fatal) == 0;
+            has_graph && (is_new || case.awaits_backward(block, position, fatal))
+        };
+        let awaiting = pile.members.iter().map(|life| &life.block).filter(awaits_backward);
+        pile.died >= position && MOST.is_reached(total(awaiting.map(|block| block.size)), pile.bytes.max(1))
     }
 
     /// As when a loop converts each weight: about as many older blocks went while it rose, and as many bytes.

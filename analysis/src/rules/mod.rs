@@ -9,6 +9,7 @@ mod holdings;
 mod idle;
 mod load_peak;
 mod out_of_memory;
+mod pending_graph;
 pub(crate) mod prediction;
 mod private_pools;
 pub(crate) mod references;

@@ -4,6 +4,7 @@ mod backward_results;
 mod earlier_frees;
 mod lifetimes;
 mod pass;
+mod saved_tensors;
 mod segments;
 mod turns;
 mod work;
@@ -61,6 +62,7 @@ pub struct Survey {
     /// The first allocation of each backward pass.
     backwards: Vec<Position>,
     pub(crate) backward_results: BackwardResults,
+    pub(crate) saved_tensors: saved_tensors::SavedTensors,
     pub(crate) clues: Clues,
     pub(crate) first_of_shapes: FirstOfShapes,
     pub(crate) earlier_frees: EarlierFrees,
@@ -179,6 +181,12 @@ impl Survey {
         self.backwards
             .get(self.backwards.partition_point(|start| *start < span.start))
             .is_some_and(|start| *start < span.end)
+    }
+
+    /// How many passes began.
+    pub(crate) fn backwards_in(&self, span: Range<Position>) -> u64 {
+        let before = |position| self.backwards.partition_point(|&start| start < position);
+        before(span.end).saturating_sub(before(span.start)) as u64
     }
 
     /// Where the live blocks and the other driver allocations together came to most.

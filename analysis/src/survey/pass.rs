@@ -64,6 +64,7 @@ impl<'a> Pass<'a> {
                 gaps,
                 backwards: Vec::new(),
                 backward_results: Default::default(),
+                saved_tensors: Default::default(),
                 clues: Default::default(),
                 first_of_shapes: Default::default(),
                 earlier_frees: Default::default(),
@@ -206,9 +207,11 @@ impl<'a> Pass<'a> {
     #[inline]
     fn note_backward(&mut self, stack: StackId) {
         let is_in_backward = |stack| self.process.stacks.is_in(stack, Activity::Backward);
-        if is_in_backward(stack) && !is_in_backward(self.last_stack) {
+        let is_backwards = is_in_backward(stack);
+        if is_backwards && !is_in_backward(self.last_stack) {
             self.survey.backwards.push(self.ledger.position());
         }
+        self.survey.saved_tensors.allocate(is_backwards, &self.survey.backwards);
         self.last_stack = self.known(stack);
     }
 
@@ -223,6 +226,7 @@ impl<'a> Pass<'a> {
         self.peaks[usize::from(device)].free(position, &block, &self.process.stacks);
         if !self.has_exited {
             self.survey.backward_results.free(&block, self.process);
+            self.survey.saved_tensors.free(&block, &self.survey.backwards);
         }
         if let Some(stack) = self.last_freed.get_mut(&block.address) {
             *stack = block.stack;

@@ -26,6 +26,7 @@ pub fn reason(reason: Reason) -> String {
         Reason::EndsWithCall => "it is one call's working memory, and went with that call".into(),
         Reason::OneGeneration => "it grows with the tokens of one generation".into(),
         Reason::OneForward => "these are the activations of one forward".into(),
+        Reason::AwaitsBackward => "it is a training step's graph, whose backward was still to come".into(),
         Reason::Occasional => "it rose only a few times, at odd moments, as late setup does".into(),
         Reason::UsedByBackward => "these graphs were used and freed by the backward that followed".into(),
         Reason::LongerInputs => "only the latest is kept, and the inputs get longer".into(),

@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Idle, Search, Sign, next_use};
 use crate::Reason;
+use crate::paths::is_in_graph;
 use crate::scans::ScannedBlock;
 use crate::thresholds::{FEWEST_ITERATIONS, MOST, SIGNIFICANT};
 
@@ -28,6 +29,7 @@ impl Search<'_> {
             _ if is_private || is_by_variable && beside_cuda_graph && !is_loaded => {
                 Some(Reason::CudaGraphMayRead)
             }
+            _ if self.awaits_backward(idle) => Some(Reason::AwaitsBackward),
             Sign::ForLater if idle.is_at_failure && idle.has_weights() => self.excuse_at_failure(idle),
             Sign::ForLater if has_role || !self.is_many_outputs(idle) => Some(Reason::InUse),
             Sign::FromEvaluation if case.steps_in(idle.span.clone()) == 0 && !idle.is_at_failure => {
@@ -63,6 +65,15 @@ impl Search<'_> {
             }
             _ => None,
         }
+    }
+
+    /// A variable that its own line is about to replace has passed its graph on, as an RNN's state does.
+    fn awaits_backward(&self, idle: &Idle) -> bool {
+        idle.is_mostly(|block, holder| {
+            let is_passed_on = is_in_graph(holder) && next_use(holder) == Some(NextUse::Replaced);
+            (idle.sign == Sign::OldGraph || is_passed_on)
+                && self.case.awaits_backward(block, idle.scan.position, self.fatal)
+        })
     }
 
     fn excuse_at_failure(&self, idle: &Idle) -> Option<Reason> {
