@@ -265,6 +265,50 @@ def test_a_failure_between_micro_batches_still_has_the_step_to_come(tmp_path, op
     assert (scenario["gets_past_failure"], scenario["fits"]) == (True, fits)
 
 
+def test_a_module_under_a_new_caller_is_the_same_in_the_next_iteration(tmp_path):
+    source = """
+        import torch
+        model = torch.nn.Sequential(*[torch.nn.Linear(1024, 1024, device="cuda") for _ in range(8)])
+        optimizer = torch.optim.SGD(model.parameters())
+        with torch.no_grad():
+            model(torch.ones(1, 1024, device="cuda"))
+        for rows in (64, 65536):
+            hidden = torch.ones(rows, 1024, device="cuda")
+            for layer in model:
+                hidden = layer(hidden)
+            hidden.sum().backward()
+            optimizer.step()
+    """
+    traced = trace_capped(tmp_path, 400, script(tmp_path, source), status=1)
+    answer = what_if(traced.folder, "--memory", "8GiB", "--allocator", "")
+    whole = what_if(trace_capped(tmp_path, 8192, script(tmp_path, source)).folder)
+    assert answer["peak_live_bytes"] == pytest.approx(whole["peak_live_bytes"], rel=0.05)
+    # The warm-up's one row is not the batch.
+    assert whole["changes"][0]["changes"][0]["recorded_size"] in (None, 65536)
+
+
+@pytest.mark.parametrize("lengths", [[60], [10, 10, 10, 10, 60]])
+def test_a_failure_among_time_steps_is_no_leak_and_nothing_is_said_to_fit(tmp_path, lengths):
+    source = f"""
+        import torch
+        cell = torch.nn.Linear(2048, 1024, device="cuda")
+        optimizer = torch.optim.Adam(cell.parameters())
+        for length in {lengths}:
+            inputs = torch.randn(1024, 1024, device="cuda")
+            hidden = torch.zeros(1024, 1024, device="cuda")
+            for _ in range(length):
+                hidden = torch.tanh(cell(torch.cat([inputs, hidden], 1)))
+            hidden.sum().backward()
+            optimizer.step()
+    """
+    traced = trace_capped(tmp_path, 400, script(tmp_path, source), status=1)
+    assert [found["kind"] for found in traced.faults] == ["oom"]
+    assert {fix["fits"] for fix in traced.sufficient_fixes["fixes"]} == {None}
+    # The whole sequence takes 800 MiB.
+    (scenario,) = what_if(traced.folder, "--memory", "700MiB", "--allocator", "")["scenarios"]
+    assert (scenario["gets_past_failure"], scenario["fits"]) == (True, None)
+
+
 def test_no_fix_is_promised_for_a_failure_that_the_model_does_not_have(tmp_path):
     source = """
         import torch

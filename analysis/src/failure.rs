@@ -66,6 +66,21 @@ pub struct Pinned {
     pub pins: Vec<Holding>,
 }
 
+impl<'a> Case<'a> {
+    /// The device's last failed allocation, if the job died of it.
+    pub fn fatal_failure_on(&self, device: Device) -> Option<&'a Mark> {
+        self.marks.iter().rfind(|mark| mark.is_failure_on(device)).filter(|mark| self.ended_after(mark))
+    }
+
+    fn ended_after(&self, failure: &Mark) -> bool {
+        let afterwards = failure.position + 1..self.survey.end;
+        let went_on = self.survey.iterations_in(afterwards.clone()) > 0 || self.steps_in(afterwards) > 0;
+        let ended_well =
+            matches!(self.process.ending, Some(Ending::Status(0) | Ending::Tracked { raised: false }));
+        !went_on && !ended_well
+    }
+}
+
 impl<'a> Failure<'a> {
     /// The last on each device.
     pub fn all(case: &Case<'a>) -> Vec<Self> {
@@ -93,8 +108,6 @@ impl<'a> Failure<'a> {
                     .get(&device)
                     .map_or(0, |peaks| peaks.peak_reserved.saturating_sub(reserved)),
             };
-            let afterwards = mark.position + 1..case.survey.end;
-            let went_on = case.survey.iterations_in(afterwards.clone()) > 0 || case.steps_in(afterwards) > 0;
             let mut work = case.work(mark.stack, request.details, mark.position);
             work.module = work.module.or_else(|| scanned_module(case, mark, scan?));
             Some(Self {
@@ -110,11 +123,7 @@ impl<'a> Failure<'a> {
                 scan,
                 device,
                 requested_bytes: request.bytes,
-                is_fatal: !went_on
-                    && !matches!(
-                        case.process.ending,
-                        Some(Ending::Status(0) | Ending::Tracked { raised: false })
-                    ),
+                is_fatal: case.ended_after(mark),
                 count: requests().filter(|(_, request)| request.device == device).count(),
                 live_bytes: mark.figures(device).and_then(|figures| figures.live_bytes),
                 unreserved_bytes,

@@ -178,7 +178,7 @@ impl<'a> SufficientReport<'a> {
         let estimates = found.alone.iter().chain(&found.together);
         let fixes =
             Vec::from_iter(estimates.map(|fix| FixReport::of(fix, process, &found.recorded_settings, true)));
-        let is_rest_unknown = found.completion == Completion::Unknown;
+        let is_rest_unknown = !found.completion.is_whole();
         let opening = match (found.alone.len(), &found.together) {
             (0, None) => "No change that gpuleak can compute is enough, alone or with the others.",
             (0, Some(_)) if is_rest_unknown => {
@@ -216,8 +216,11 @@ impl<'a> SufficientReport<'a> {
 fn card_sentence(found: &SufficientFixes) -> Option<String> {
     let smallest = found.smallest_memory_bytes?;
     let more = size(smallest.saturating_sub(found.memory_bytes));
-    let subject =
-        if found.completion == Completion::Unknown { "what is known of the job" } else { "the job" };
+    let subject = match found.completion {
+        Completion::Unknown => "a rough guess is that the job",
+        Completion::EarlierIteration { sizes_vary: true } => "this iteration",
+        _ => "the job",
+    };
     let card = match found.card_knowledge {
         CardKnowledge::OnlyLimit => String::new(),
         _ => format!(", on a card of {}", card_size(smallest)),

@@ -63,7 +63,8 @@ fn draw_all(path: &Path) -> anyhow::Result<()> {
         report.json()?,
         html::render(&report, traces)?,
     );
-    let what_if = traces[0].what_if(0, 1000)?;
+    let findings = traces[0].case()?.accounts(&gpuleak_analysis::Scope::Job).findings;
+    let what_if = traces[0].what_if(0, &findings, 1, 1000)?;
     let answers = WhatIfReport::of(&what_if, &traces[0].process, Default::default());
     let _ = (answers.text(), answers.markdown(), answers.json()?);
     let end = traces[0].last.position();

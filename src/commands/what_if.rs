@@ -6,7 +6,7 @@ use std::slice;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gpuleak_analysis::allocator::{AllocatorSettings, Release};
 use gpuleak_analysis::what_if::MOST_REPLAYED_EVENTS;
-use gpuleak_analysis::{Failure, Finding, Scope};
+use gpuleak_analysis::{Finding, Scope};
 use gpuleak_format::{Device, Layer};
 use gpuleak_report::ignored::Patterns;
 use gpuleak_report::verdict::Verdict;
@@ -40,7 +40,7 @@ pub fn what_if(arguments: &WhatIfArguments) -> Result<ExitCode> {
     let (trace, device) = choose(&set, arguments, left_out.first())?;
     check_allocator(trace, device)?;
     let findings = trace.case()?.accounts(&Scope::Job).findings;
-    let mut what_if = trace.what_if(device, MOST_REPLAYED_EVENTS)?.knowing(&findings, set.rank_count());
+    let mut what_if = trace.what_if(device, &findings, set.rank_count(), MOST_REPLAYED_EVENTS)?;
     for found in &left_out {
         let is_here = std::ptr::eq(found.trace, trace) && found.finding.device == device;
         ensure!(
@@ -117,8 +117,9 @@ fn choose<'a>(
     left_out: Option<&LeftOut<'a>>,
 ) -> Result<(&'a Trace, Device)> {
     let failed_device = |trace: &Trace| {
-        let failures = trace.case().map(|case| Failure::all(&case)).unwrap_or_default();
-        failures.iter().find(|failure| failure.is_fatal).map(|failure| failure.device)
+        let case = trace.case().ok()?;
+        let failed = trace.marks.iter().filter_map(|mark| Some(mark.request?.device));
+        failed.filter(|&device| case.fatal_failure_on(device).is_some()).min()
     };
     let peak = |trace: &Trace| trace.last.devices().map(|(_, ledger)| ledger.totals.peak_live).max();
     let fullest =

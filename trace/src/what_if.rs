@@ -22,15 +22,21 @@ impl Trace {
         }
         let has_failed = all.iter().any(|finding| finding.device == device && finding.is_fatal_failure());
         let most_events = if has_failed { MOST_REPLAYED_EVENTS } else { MOST_EVENTS_FOR_FINDINGS };
-        let what_if = self.what_if(device, most_events)?.knowing(all, ranks);
+        let what_if = self.what_if(device, all, ranks, most_events)?;
         for finding in findings {
             what_if.assess(finding);
         }
         Ok(())
     }
 
-    /// Of a trace with more than `most_events`, it reads the start, the peak and the end.
-    pub fn what_if(&self, device: Device, most_events: u64) -> Result<WhatIf<'_>> {
+    /// `findings` are all that the process has. Of a trace with more than `most_events`, it reads the start, the peak and the end.
+    pub fn what_if(
+        &self,
+        device: Device,
+        findings: &[Finding],
+        ranks: u64,
+        most_events: u64,
+    ) -> Result<WhatIf<'_>> {
         let case = self.case()?;
         let spans = WhatIf::spans(&case, device, self.last.position(), most_events);
         let gaps = self.gaps();
@@ -51,6 +57,6 @@ impl Trace {
                 None => recording.leap(ledger),
             })?;
         }
-        Ok(WhatIf::of(recording, self.shortfall.is_some()))
+        Ok(WhatIf::of(recording, findings, ranks, self.shortfall.is_some()))
     }
 }

@@ -87,10 +87,6 @@ impl Allocator {
         self.like_cards.clone()
     }
 
-    pub fn settings(&self) -> &AllocatorSettings {
-        &self.settings
-    }
-
     /// As `torch.cuda.memory._set_allocator_settings` does. PyTorch refuses a text with an error too.
     pub fn change_settings(&mut self, text: &str) {
         if let Ok(settings) = self.settings.changed_to(text, self.release) {

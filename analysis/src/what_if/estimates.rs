@@ -1,14 +1,12 @@
 //! What each change to the job would save at the peak, and whether the job would then fit.
 
 use super::changes::{self, Batch, JobChange, Layers};
-use super::replay::{Conditions, Outcome};
+use super::replay::Outcome;
 use super::workload::{Schedule, Workload};
 use super::{CardKnowledge, Completion, Reach, WhatIf, replay};
 use crate::Phase;
 use crate::allocator::AllocatorSettings;
-use crate::thresholds::{
-    HEADROOM, HEADROOM_OF_FIRST_STEP, LOSS_CHUNKS, MOST_CHUNKS, MOST_TIMES_THE_BATCH, WORTH_A_CHANGE,
-};
+use crate::thresholds::{LOSS_CHUNKS, MOST_CHUNKS, MOST_TIMES_THE_BATCH, WORTH_A_CHANGE};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Estimate {
@@ -47,9 +45,8 @@ impl WhatIf<'_> {
         let is_news =
             |batch: &Variant| batch.schedule.peak_live.bytes > run.first_peak_bytes || !run.is_enough();
         let batch = run.largest_batch().filter(is_news);
-        let attempt = |attempt: &Attempt| attempt(&run).filter(|variant| variant.saves_beyond(&run));
-        let before = [no_grad as Attempt].into_iter().chain(BEFORE_BATCH).filter_map(|one| attempt(&one));
-        let all = before.chain(batch).chain(run.in_chunks()).chain(AFTER_BATCH.iter().filter_map(attempt));
+        let without_grad = no_grad(&run).filter(|variant| variant.saves_beyond(&run));
+        let all = without_grad.into_iter().chain(run.each_change(batch));
         all.map(|variant| variant.estimate()).collect()
     }
 }
@@ -70,6 +67,13 @@ impl<'a> Variant<'a> {
         };
         let changes = [&self.changes[..], &[change]].concat();
         Self { settings, schedule: workload.schedule(), changes, ..*self }
+    }
+
+    /// This run with one change at a time, for each that saves something. `batch` takes its place among them.
+    pub fn each_change(&self, batch: Option<Self>) -> impl Iterator<Item = Self> {
+        let attempt = |attempt: &Attempt| attempt(self).filter(|variant| variant.saves_beyond(self));
+        let before = BEFORE_BATCH.iter().filter_map(attempt);
+        before.chain(batch).chain(self.in_chunks()).chain(AFTER_BATCH.iter().filter_map(attempt))
     }
 
     pub fn saves_beyond(&self, other: &Self) -> bool {
@@ -101,7 +105,7 @@ impl<'a> Variant<'a> {
     }
 
     pub fn is_enough(&self) -> bool {
-        matches!(self.reach(), Reach::Fits | Reach::PastFailure)
+        self.reach().is_enough()
     }
 
     /// What is only estimated has to fit with some room to spare too.
@@ -110,33 +114,15 @@ impl<'a> Variant<'a> {
         let total_bytes = what_if.total_bytes(self.memory);
         let is_edited = self.changes.iter().any(|change| !matches!(change, JobChange::Setting(_)));
         let conditions = what_if.conditions_for(&self.settings, total_bytes);
-        let on_card = |total_bytes| Conditions {
-            card: conditions.card.with_total(total_bytes),
-            has_recorded_addresses: conditions.has_recorded_addresses && !is_edited,
-            has_recorded_start: conditions.has_recorded_start && !is_edited,
-            ..conditions.clone()
-        };
-        let outcome = match replay(&self.schedule, &on_card(total_bytes)) {
-            Outcome { failed_at: None, .. } if is_edited => {
-                replay(&self.schedule, &on_card(total_bytes - self.spare_bytes(total_bytes)))
+        let conditions = if is_edited { conditions.for_edited_run() } else { conditions };
+        let needs_spare = is_edited || what_if.completion.is_some_and(Completion::is_whole);
+        let outcome = match replay(&self.schedule, &conditions) {
+            Outcome { failed_at: None, .. } if needs_spare => {
+                what_if.replay_with_spare(&self.schedule, &conditions)
             }
             outcome => outcome,
         };
         what_if.reach(outcome, self.memory, &self.changes)
-    }
-
-    /// An estimated backward does not have the real one's gaps, and one pinned segment can be as large as any tensor.
-    fn spare_bytes(&self, total_bytes: u64) -> u64 {
-        let what_if = self.what_if;
-        if !matches!(what_if.completion, Some(Completion::StateToCome | Completion::Unknown)) {
-            return HEADROOM.of(total_bytes);
-        }
-        let failure = what_if.failed.map_or(0, |failed| failed.born);
-        let added = self.schedule.workload.requests.iter().filter(|request| request.born > failure);
-        let in_backward =
-            added.filter(|request| request.used.follows_batch && request.used.is_in(Phase::Backward));
-        let largest = in_backward.map(|request| request.bytes).max().unwrap_or(0);
-        HEADROOM_OF_FIRST_STEP.of(total_bytes).max(largest).min(total_bytes)
     }
 
     pub fn largest_batch(&self) -> Option<Self> {
@@ -167,7 +153,7 @@ impl<'a> Variant<'a> {
     }
 
     /// For a failure outside any model.
-    pub fn in_chunks(&self) -> Option<Self> {
+    fn in_chunks(&self) -> Option<Self> {
         let failed = self.what_if.failed.filter(|failed| failed.used.phase.is_none() && failed.is_block())?;
         let counts = std::iter::successors(Some(2), |chunks| Some(chunks * 2))
             .take_while(|&chunks| chunks <= MOST_CHUNKS);

@@ -25,6 +25,7 @@ pub(crate) use excess::{Blocks, Excess, Until};
 pub use findings::{Measure, PeakEffect};
 use gpuleak_format::{BlockState, Device, Layer, Position};
 pub use proof::Proof;
+use proof::Prover;
 pub use recorded_card::CardKnowledge;
 use recorded_card::RecordedCard;
 pub use recording::Recording;
@@ -34,8 +35,9 @@ pub use sufficient::SufficientFixes;
 use workload::{Control, Request, START, Schedule, telling_spans};
 
 use crate::allocator::{AllocatorSettings, Card, Placement, Release};
+use crate::thresholds::{HEADROOM, HEADROOM_OF_FIRST_STEP};
 pub use crate::thresholds::{MOST_EVENTS_FOR_FINDINGS, MOST_REPLAYED_EVENTS};
-use crate::{Case, Failure, Finding, Severity};
+use crate::{Case, Failure, Finding, Phase, Severity};
 
 /// Why answers are estimates.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,6 +77,12 @@ pub enum Reach {
     Unknown,
 }
 
+impl Reach {
+    fn is_enough(self) -> bool {
+        matches!(self, Self::Fits | Self::PastFailure)
+    }
+}
+
 pub struct WhatIf<'a> {
     case: Case<'a>,
     pub device: Device,
@@ -99,20 +107,16 @@ pub struct WhatIf<'a> {
     waiting_optimizers: Vec<String>,
 }
 
-fn fatal_failure<'a>(case: &Case<'a>, device: Device) -> Option<Failure<'a>> {
-    Failure::all(case).into_iter().find(|failure| failure.device == device && failure.is_fatal)
-}
-
 impl<'a> WhatIf<'a> {
     /// The spans of a trace of `length` events that a [`Recording`] is to be given. The last ends where it does.
     pub fn spans(case: &Case, device: Device, length: Position, most_events: u64) -> Vec<Range<Position>> {
-        let end = fatal_failure(case, device).map_or(length, |failure| failure.mark.position);
+        let end = case.fatal_failure_on(device).map_or(length, |mark| mark.position);
         let peak = case.survey.peaks.get(&device).map_or(0, |peaks| peaks.peak.min(end));
         telling_spans(end, peak, most_events)
     }
 
-    /// `is_cut_short` says that the trace stops before its process did.
-    pub fn of(mut recording: Recording<'a>, is_cut_short: bool) -> Self {
+    /// `findings` are all that the process has. `is_cut_short` says that the trace stops before its process did.
+    pub fn of(mut recording: Recording<'a>, findings: &[Finding], ranks: u64, is_cut_short: bool) -> Self {
         recording.finish();
         let Recording { case, device, mut workload, observations, skipped_events, .. } = recording;
         uses::describe(&case, &mut workload.requests);
@@ -121,12 +125,16 @@ impl<'a> WhatIf<'a> {
         let sees_releases = case.process.sees(Layer::Driver) || case.process.is_imported;
         let mut attempts = possible_releases(&case).into_iter().map(|release| {
             let conditions = recorded_conditions(&case, release, card, &schedule);
-            (Proof::of(&schedule, &observations, &conditions, sees_releases), conditions)
+            (Prover::new(&schedule, &observations, &conditions, sees_releases), conditions)
         });
-        let first = attempts.next().expect("there is a release");
-        let reproducing =
-            if first.0.is_reproduced { None } else { attempts.find(|(proof, _)| proof.is_reproduced) };
-        let (proof, mut conditions) = reproducing.unwrap_or(first);
+        let (prover, mut conditions) = attempts.next().expect("there is a release");
+        let mut proof = prover.proof();
+        if !proof.is_reproduced
+            && let Some(found) =
+                attempts.find_map(|(prover, other)| Some((prover.proof_if_reproduced()?, other)))
+        {
+            (proof, conditions) = found;
+        }
         if let Placement::Rising(_) = conditions.placement
             && proof.do_addresses_fall
         {
@@ -137,14 +145,17 @@ impl<'a> WhatIf<'a> {
                 .map(|request| request.address.saturating_add(request.bytes));
             conditions.placement = Placement::Falling(ends.max().unwrap_or(0));
         }
+        let is_fault = |finding: &&Finding| {
+            finding.device == device && finding.severity != Severity::Info && !finding.is_failure()
+        };
         let mut what_if = Self {
             case,
             device,
             inexactness: Vec::new(),
             proof,
             completion: None,
-            ranks: 1,
-            faults: Vec::new(),
+            ranks,
+            faults: findings.iter().filter(is_fault).cloned().collect(),
             card_knowledge: knowledge,
             conditions,
             schedule,
@@ -156,16 +167,6 @@ impl<'a> WhatIf<'a> {
         what_if.complete();
         what_if.inexactness = what_if.find_inexactness(skipped_events, is_cut_short);
         what_if
-    }
-
-    /// `findings` are all that the process has.
-    pub fn knowing(mut self, findings: &[Finding], ranks: u64) -> Self {
-        let is_fault = |finding: &&Finding| {
-            finding.device == self.device && finding.severity != Severity::Info && !finding.is_failure()
-        };
-        self.faults = findings.iter().filter(is_fault).cloned().collect();
-        self.ranks = ranks;
-        self
     }
 
     /// Any figure for such a run holds only for as long as it was traced.
@@ -215,8 +216,7 @@ impl<'a> WhatIf<'a> {
     pub fn leave_out(&mut self, finding: &Finding) {
         let case = self.case;
         self.edit(|workload| finding.fix_in(&case, workload));
-        self.conditions.has_recorded_addresses = false;
-        self.conditions.has_recorded_start = false;
+        self.conditions = self.conditions.clone().for_edited_run();
         self.faults.retain(|fault| JobChange::fixing(fault) != JobChange::fixing(finding));
         if !self.inexactness.contains(&Inexactness::FindingLeftOut) {
             self.inexactness.push(Inexactness::FindingLeftOut);
@@ -240,7 +240,8 @@ impl<'a> WhatIf<'a> {
                 workload.controls.extend(empties.into_iter().map(|time| (time, Control::EmptyCache)))
             });
         }
-        let Some(failure) = fatal_failure(&case, self.device) else { return };
+        let is_fatal_here = |failure: &Failure| failure.device == self.device && failure.is_fatal;
+        let Some(failure) = Failure::all(&case).into_iter().find(is_fatal_here) else { return };
         let Some(failed) = self.schedule.workload.requests.last_mut().filter(|request| request.was_refused)
         else {
             return;
@@ -250,8 +251,9 @@ impl<'a> WhatIf<'a> {
         self.failed = Some(*failed);
         self.waiting_optimizers =
             failure.to_come.iter().flat_map(|to_come| to_come.optimizers.clone()).collect();
+        let has_cause = self.faults.iter().any(|fault| fault.caused_failure);
         let mut completion = None;
-        self.edit(|workload| completion = Some(completion::complete(&case, &failure, workload)));
+        self.edit(|workload| completion = Some(completion::complete(&case, &failure, has_cause, workload)));
         self.completion = completion;
         let fails_in_time =
             || replay(&self.schedule, &self.conditions).failed_at.is_some_and(|time| time <= failed_at);
@@ -303,12 +305,33 @@ impl<'a> WhatIf<'a> {
         memory.unwrap_or(self.conditions.card.total_bytes).min(Card::UNLIMITED_BYTES)
     }
 
+    /// A run with estimated requests has other gaps than the real one will, so it has to leave this much free. An
+    /// estimated backward is further off, and one pinned segment can be as large as any of its tensors.
+    fn spare_bytes(&self, schedule: &Schedule, total_bytes: u64) -> u64 {
+        if !matches!(self.completion, Some(Completion::StateToCome | Completion::Unknown)) {
+            return HEADROOM.of(total_bytes);
+        }
+        let failure = self.failed.map_or(0, |failed| failed.born);
+        let added = schedule.workload.requests.iter().filter(|request| request.born > failure);
+        let in_backward =
+            added.filter(|request| request.used.follows_batch && request.used.is_in(Phase::Backward));
+        let largest = in_backward.map(|request| request.bytes).max().unwrap_or(0);
+        HEADROOM_OF_FIRST_STEP.of(total_bytes).max(largest).min(total_bytes)
+    }
+
+    fn replay_with_spare(&self, schedule: &Schedule, conditions: &Conditions) -> Outcome {
+        let total_bytes = conditions.card.total_bytes;
+        replay(schedule, &conditions.on_card(total_bytes - self.spare_bytes(schedule, total_bytes)))
+    }
+
     fn reach(&self, outcome: Outcome, memory: Option<u64>, changes: &[JobChange]) -> Reach {
         match (outcome.failed_at, self.failed) {
             _ if memory.is_none() && self.card_knowledge == CardKnowledge::Unknown => Reach::Unknown,
             (None, _) if self.is_failure_unexplained => Reach::Unknown,
             (None, _) if self.has_fatal_leak(changes) => Reach::FailsLater,
-            (None, _) if self.completion == Some(Completion::Unknown) => Reach::PastFailure,
+            (None, _) if self.completion.is_some_and(|completion| !completion.is_whole()) => {
+                Reach::PastFailure
+            }
             (None, _) => Reach::Fits,
             (Some(time), Some(failed)) if time > failed.born => Reach::FailsLater,
             (Some(_), _) => Reach::Fails,

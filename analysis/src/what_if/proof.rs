@@ -16,7 +16,8 @@ pub struct Proof {
     pub(super) has_met_limit: bool,
 }
 
-struct Prover<'a> {
+pub(super) struct Prover<'a> {
+    schedule: &'a Schedule,
     replay: Replay<'a>,
     observations: &'a [(Time, Observation)],
     /// Without the driver's calls, a release shows only in a reserve that is lower than the model's.
@@ -29,14 +30,15 @@ struct Prover<'a> {
     lower_segments: i64,
 }
 
-impl Proof {
-    pub(super) fn of(
-        schedule: &Schedule,
-        observations: &[(Time, Observation)],
+impl<'a> Prover<'a> {
+    pub fn new(
+        schedule: &'a Schedule,
+        observations: &'a [(Time, Observation)],
         conditions: &Conditions,
         sees_releases: bool,
     ) -> Self {
-        let mut prover = Prover {
+        Self {
+            schedule,
             replay: Replay::new(schedule, conditions),
             observations,
             sees_releases,
@@ -45,16 +47,24 @@ impl Proof {
             proof: Proof { is_reproduced: true, ..Proof::default() },
             last_segment: 0,
             lower_segments: 0,
-        };
-        let has_ended = schedule.steps.iter().all(|&step| prover.take(schedule, step));
-        prover.finish(has_ended)
+        }
     }
-}
 
-impl Prover<'_> {
+    pub fn proof(mut self) -> Proof {
+        let has_ended = self.schedule.steps.iter().all(|&step| self.take(step));
+        self.finish(has_ended)
+    }
+
+    /// It stops at the first difference.
+    pub fn proof_if_reproduced(mut self) -> Option<Proof> {
+        let has_ended = self.schedule.steps.iter().all(|&step| self.take(step) && self.proof.is_reproduced);
+        Some(self.finish(has_ended)).filter(|proof| proof.is_reproduced)
+    }
+
     /// Says whether the replay can go on.
     #[inline]
-    fn take(&mut self, schedule: &Schedule, step: Step) -> bool {
+    fn take(&mut self, step: Step) -> bool {
+        let schedule = self.schedule;
         let time = schedule.time_of(step);
         self.observe(time);
         let (Step::Allocate(index) | Step::Free(index)) = step else { return self.replay.take(step) };

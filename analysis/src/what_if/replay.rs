@@ -18,6 +18,22 @@ pub struct Conditions {
     pub has_recorded_start: bool,
 }
 
+impl Conditions {
+    /// For a run that does not go as the recorded one did.
+    pub fn with_own_addresses(self) -> Self {
+        Self { has_recorded_addresses: false, ..self }
+    }
+
+    /// For a run whose requests are not the recorded ones.
+    pub fn for_edited_run(self) -> Self {
+        Self { has_recorded_start: false, ..self.with_own_addresses() }
+    }
+
+    pub fn on_card(&self, total_bytes: u64) -> Self {
+        Self { card: self.card.with_total(total_bytes), ..self.clone() }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome {
     pub failed_at: Option<Time>,

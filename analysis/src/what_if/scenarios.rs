@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::replay::Conditions;
+use super::replay::{Conditions, Outcome};
 use super::smallest_card::{lower_bound, smallest_card};
 use super::workload::{Schedule, Workload};
 use super::{Estimate, Reach, WhatIf, replay};
@@ -49,25 +49,35 @@ impl WhatIf<'_> {
     pub(super) fn scenario(&self, settings: &AllocatorSettings, memory: Option<u64>) -> Scenario {
         let conditions = self.conditions_for(settings, self.total_bytes(memory));
         let outcome = replay(&self.schedule, &conditions);
+        let is_narrow = || {
+            self.failed.is_some() && self.replay_with_spare(self.excerpt(), &conditions).failed_at.is_some()
+        };
+        let reach = match self.reach(outcome, memory, &[]) {
+            Reach::Fits if is_narrow() => Reach::PastFailure,
+            reach => reach,
+        };
+        let has_smallest = !self.has_fatal_leak(&[]);
+        Scenario {
+            settings: settings.clone(),
+            reach,
+            peak_reserved_bytes: outcome.peak_reserved,
+            smallest_memory_bytes: has_smallest.then(|| self.smallest_memory(conditions, outcome)).flatten(),
+        }
+    }
+
+    /// `outcome` is that of a replay under these conditions.
+    fn smallest_memory(&self, conditions: Conditions, outcome: Outcome) -> Option<u64> {
         let total_bytes = conditions.card.total_bytes;
-        let conditions = Conditions { has_recorded_addresses: false, ..conditions };
+        let conditions = conditions.with_own_addresses();
+        let fits = outcome.failed_at.is_none();
         // A smaller card that fits by luck is no answer for a run that fails on this one.
-        let failing = if outcome.failed_at.is_some() { total_bytes + 1 } else { 0 };
+        let failing = if fits { 0 } else { total_bytes + 1 };
         let lowest = failing.max(lower_bound(self.excerpt(), conditions.card));
-        let fitting = outcome.failed_at.is_none().then_some(outcome.least_card);
+        let fitting = fits.then_some(outcome.least_card);
         let search = |schedule: &Schedule, from: u64| smallest_card(schedule, &conditions, from, fitting);
         let from = if self.is_long() { search(self.excerpt(), lowest) } else { Some(lowest) };
         let smallest = from.and_then(|from| search(&self.schedule, from));
-        Scenario {
-            settings: settings.clone(),
-            reach: self.reach(outcome, memory, &[]),
-            peak_reserved_bytes: outcome.peak_reserved,
-            smallest_memory_bytes: match outcome.failed_at {
-                _ if self.has_fatal_leak(&[]) => None,
-                None => Some(smallest.unwrap_or(total_bytes).min(total_bytes)),
-                Some(_) => smallest,
-            },
-        }
+        if fits { Some(smallest.unwrap_or(total_bytes).min(total_bytes)) } else { smallest }
     }
 
     /// For these settings, or if there are none, for the usual ones. The estimates are for the first.
@@ -85,10 +95,7 @@ impl WhatIf<'_> {
     fn usual_settings(&self, memory: Option<u64>) -> Vec<AllocatorSettings> {
         let excerpt = self.excerpt();
         let smallest = |settings: &AllocatorSettings| {
-            let conditions = Conditions {
-                has_recorded_addresses: false,
-                ..self.conditions_for(settings, self.total_bytes(memory))
-            };
+            let conditions = self.conditions_for(settings, self.total_bytes(memory)).with_own_addresses();
             smallest_card(excerpt, &conditions, lower_bound(excerpt, conditions.card), None)
                 .unwrap_or(u64::MAX)
         };

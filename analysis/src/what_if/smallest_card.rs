@@ -3,7 +3,8 @@
 //! A run can fail on a card and fit a smaller one, where an earlier retry left the cache in better order. So the
 //! search goes upwards, through each size at which anything would go otherwise, and bisects only if that takes long.
 
-use super::replay::{Conditions, Outcome, Replay};
+use super::replay;
+use super::replay::{Conditions, Outcome};
 use super::workload::Schedule;
 use crate::allocator::Card;
 use crate::thresholds::{CARD_STEP_BYTES, LONG_SEARCH_PRECISION, MOST_SEARCH_STEPS};
@@ -20,10 +21,7 @@ pub fn smallest_card(
     from: u64,
     fitting: Option<u64>,
 ) -> Option<u64> {
-    let replay_on = |total_bytes| -> Outcome {
-        let card = conditions.card.with_total(total_bytes);
-        Replay::new(schedule, &Conditions { card, ..conditions.clone() }).run()
-    };
+    let replay_on = |total_bytes| replay(schedule, &conditions.on_card(total_bytes));
     let rounded = |bytes: u64| {
         bytes.checked_next_multiple_of(CARD_STEP_BYTES).filter(|&bytes| bytes <= Card::UNLIMITED_BYTES)
     };

@@ -1,7 +1,7 @@
 //! The fixes that would be enough after a fatal failure.
 
 use super::changes::JobChange;
-use super::estimates::{AFTER_BATCH, Attempt, BEFORE_BATCH, Estimate, Variant};
+use super::estimates::{AFTER_BATCH, BEFORE_BATCH, Estimate, Variant};
 use super::{CardKnowledge, Completion, Inexactness, Measure, PeakEffect, WhatIf, replay};
 use crate::allocator::AllocatorSettings;
 use crate::{Finding, Fix, Kind};
@@ -56,23 +56,17 @@ impl WhatIf<'_> {
     pub(super) fn sufficient_fixes(&self, failure: &Finding) -> SufficientFixes {
         let faults =
             Vec::from_iter(self.faults.iter().chain([failure]).filter(|finding| finding.can_be_left_out()));
-        let leaks = self.has_fatal_leak(&[]);
         let run = Variant::of(self, self.recorded_settings(), None);
         let mut alone = Vec::from_iter(self.sufficient_setting(&run));
         alone.extend(faults.iter().map(|fault| self.with_fixed(&run, fault)));
-        if !leaks {
-            let attempt = |attempt: &Attempt| attempt(&run).filter(|variant| variant.saves_beyond(&run));
-            let before = BEFORE_BATCH.iter().filter_map(attempt);
-            let after = AFTER_BATCH.iter().filter_map(attempt);
-            let changed = before.chain(run.largest_batch()).chain(run.in_chunks()).chain(after);
-            alone.extend(changed.filter(Variant::bears_on_failure));
+        if !self.has_fatal_leak(&[]) {
+            alone.extend(run.each_change(run.largest_batch()).filter(Variant::bears_on_failure));
         }
-        let alone = Vec::from_iter(alone.iter().filter(|variant| variant.is_enough()).map(Variant::estimate));
-        let smallest = || self.scenario(self.recorded_settings(), None).smallest_memory_bytes;
+        let alone = Vec::from_iter(alone.iter().map(Variant::estimate).filter(|fix| fix.reach.is_enough()));
         SufficientFixes {
             together: if alone.is_empty() { self.sufficient_combination(run, &faults) } else { None },
             alone,
-            smallest_memory_bytes: if leaks { None } else { smallest() },
+            smallest_memory_bytes: self.scenario(self.recorded_settings(), None).smallest_memory_bytes,
             memory_bytes: self.card().total_bytes,
             recorded_settings: self.recorded_settings().clone(),
             card_knowledge: self.card_knowledge,
@@ -86,8 +80,8 @@ impl WhatIf<'_> {
         let fits_whole = |settings: &AllocatorSettings| {
             replay(&self.schedule, &self.conditions_for(settings, self.total_bytes(None))).failed_at.is_none()
         };
-        let settings = self.other_settings().into_iter().flatten().find(fits_whole)?;
-        Some(run.with(JobChange::Setting(settings), |_| {}))
+        let fitting = self.other_settings().into_iter().flatten().filter(fits_whole);
+        fitting.map(|settings| run.with(JobChange::Setting(settings), |_| {})).find(Variant::is_enough)
     }
 
     fn with_fixed<'a>(&self, run: &Variant<'a>, fault: &Finding) -> Variant<'a> {

@@ -4,9 +4,9 @@ use gpuleak_format::{ModuleId, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Continued;
-use crate::Role;
-use crate::thresholds::MOST_EDITED_REQUESTS;
-use crate::what_if::workload::{NEVER, Request, START};
+use crate::thresholds::{FEWEST_ITERATIONS, MOST_EDITED_REQUESTS, SIGNIFICANT};
+use crate::what_if::workload::{NEVER, Request, START, Time};
+use crate::{Phase, Role, total};
 
 /// Together they bound the search for the request of an earlier iteration.
 const MOST_CANDIDATES: usize = 2048;
@@ -15,11 +15,6 @@ const MOST_COMPARED: usize = 2048;
 /// What the same request of another iteration has too.
 fn place(request: &Request) -> (StackId, ModuleId) {
     (request.stack, request.used.module)
-}
-
-/// One module can have another number in the first iteration, before a census has met it. Its stack is the same.
-pub(super) fn stack_of(request: &Request) -> StackId {
-    request.stack
 }
 
 impl Continued<'_> {
@@ -44,7 +39,7 @@ impl Continued<'_> {
     pub(super) fn repeat_iteration(&mut self, earlier: usize) -> bool {
         let failure = self.now;
         let counterpart = self.workload.requests[earlier];
-        let earlier_end = self.workload.iteration_around(counterpart.born).end;
+        let earlier_end = self.end_of_work(earlier);
         let sizes = self.new_sizes(earlier);
         let changed = || sizes.iter().map(|(old, new)| (*new, *old)).filter(|(new, old)| new != old);
         let (new, old) = changed().max().unwrap_or((1, 1));
@@ -59,12 +54,54 @@ impl Continued<'_> {
                 None => copy.scale(new, old),
             }
         };
-        self.repeat_since(counterpart.born, stack_of, |_| false, resize);
+        self.repeat_since(counterpart.born, |_| false, resize);
         let is_short = self.workload.born_in(failure..NEVER).len() < MOST_EDITED_REQUESTS;
         if is_short {
-            self.repeat_since(failure, stack_of, |_| false, |_, _| {});
+            self.repeat_since(failure, |_| false, |_, _| {});
         }
         new != old
+    }
+
+    /// Where the work ends that an earlier request is part of. That is beyond its own iteration if a backward follows
+    /// before the same request comes again, as after a loop over layers, or in a GAN's second step.
+    fn end_of_work(&self, earlier: usize) -> Time {
+        let workload = &*self.workload;
+        let own_end = workload.iteration_around(workload.requests[earlier].born).end;
+        let later = &workload.requests[workload.born_in(own_end..NEVER)];
+        let until_again = later.iter().take_while(|request| place(request) != place(&self.failed));
+        let backward = until_again.filter(|request| request.used.is_in(Phase::Backward)).last();
+        let current_start = workload.iteration_around(self.failed.born).start;
+        backward.map_or(own_end, |last| workload.iteration_around(last.born).end.min(current_start))
+    }
+
+    /// Whether it failed in a loop whose results are all still live, such as an RNN's time steps, and the earlier
+    /// request does not show how that ends.
+    pub(super) fn is_in_unended_loop(&self, earlier: usize) -> bool {
+        let live =
+            Vec::from_iter(self.live_where(|_| true).into_iter().map(|index| self.workload.requests[index]));
+        let results = Vec::from_iter(live.iter().filter(|request| request.used.role == Role::Activations));
+        let result_bytes = total(results.iter().map(|result| result.size()));
+        SIGNIFICANT.is_reached(result_bytes, total(live.iter().map(Request::size)))
+            && (self.spans_iterations(earlier, &results) || self.has_outgrown(earlier, &results))
+    }
+
+    /// The loop's own turns count as iterations, and the earlier request is in the same run of it.
+    fn spans_iterations(&self, earlier: usize, results: &[&Request]) -> bool {
+        let workload = &*self.workload;
+        let starts =
+            FxHashSet::from_iter(results.iter().map(|result| workload.iteration_around(result.born).start));
+        let mut since = workload.requests[earlier..].iter();
+        starts.len() as u64 > FEWEST_ITERATIONS && !since.any(|request| request.used.is_in(Phase::Backward))
+    }
+
+    /// The loop lies within an iteration, and has gone on for longer than in the earlier one.
+    fn has_outgrown(&self, earlier: usize, results: &[&Request]) -> bool {
+        let workload = &*self.workload;
+        let is_alike = |request: &&Request| place(request) == place(&self.failed);
+        let start = workload.iteration_around(self.failed.born).start;
+        let now = results.iter().copied().filter(|result| result.born >= start).filter(is_alike).count();
+        let iteration = workload.born_in(workload.iteration_around(workload.requests[earlier].born));
+        now > workload.requests[iteration].iter().filter(is_alike).count()
     }
 
     /// Going back from an earlier request and from the one that failed, the pairs that are from the same stacks.

@@ -3,7 +3,7 @@
 use gpuleak_format::Unallocated;
 
 use super::Continued;
-use super::earlier_iteration::stack_of;
+use crate::thresholds::SIGNIFICANT;
 use crate::what_if::uses::Use;
 use crate::what_if::workload::{NEVER, Request, START};
 use crate::{Phase, Role, total};
@@ -44,7 +44,9 @@ impl Continued<'_> {
         }
         for index in self.live_where(|request| request.used.is_computed_activation()).into_iter().rev() {
             let activation = self.workload.requests[index];
-            if activation.used.follows_batch {
+            // A loss or a norm's statistics do not take the place of the gradient that is passed on.
+            let incoming_bytes = incoming.map_or(0, |index| self.workload.requests[index].bytes);
+            if activation.used.follows_batch && SIGNIFICANT.is_reached(activation.bytes, incoming_bytes) {
                 let used = Use { role: Role::Temporaries, phase: Some(Phase::Backward), ..activation.used };
                 let gradient = Request { used, ..activation };
                 let previous = incoming.unwrap_or_else(|| self.allocate(gradient));
@@ -115,7 +117,6 @@ impl Continued<'_> {
         self.workload.boundaries.push(end);
         self.repeat_since(
             from,
-            stack_of,
             |_| false,
             |_, copy| {
                 if copy.used.role == Role::Gradients && copy.died == end + (end - from) {

@@ -34,7 +34,7 @@ impl Continued<'_> {
                     Some(None) => copy.remove(),
                     None => {}
                 };
-            self.repeat_since(self.now - period, |request| request.stack, piles_up, in_next_layer);
+            self.repeat_since(self.now - period, piles_up, in_next_layer);
         }
         Some(())
     }
@@ -51,11 +51,9 @@ impl Continued<'_> {
         let weights = self.live_where(|request| request.used.role == Role::Weights && is_in_model(request));
         let mut modules = Vec::from_iter(weights.into_iter().map(|index| requests[index].used.module));
         modules.dedup();
-        let iteration = self.workload.born_in(self.workload.iteration_around(self.failed.born));
-        let computed = requests[iteration].iter().filter(|request| request.used.is_computed_activation());
-        let has_run = FxHashSet::from_iter(computed.map(|request| request.used.module));
-        let run = modules.iter().rposition(|module| has_run.contains(module))? + 1;
         let saved = self.live_where(|request| request.used.is_computed_activation() && is_in_model(request));
+        let has_run = FxHashSet::from_iter(saved.iter().map(|&index| requests[index].used.module));
+        let run = modules.iter().rposition(|module| has_run.contains(module))? + 1;
         let count = (saved.len() * (modules.len() - run)).div_ceil(run).min(MOST_EDITED_REQUESTS);
         for &index in saved.iter().cycle().take(count) {
             self.allocate(self.workload.requests[index]);

@@ -23,6 +23,13 @@ pub enum Completion {
     Unknown,
 }
 
+impl Completion {
+    /// Otherwise a run that gets through it cannot be said to fit.
+    pub fn is_whole(self) -> bool {
+        !matches!(self, Self::Unknown | Self::EarlierIteration { sizes_vary: true })
+    }
+}
+
 /// A workload that is being continued.
 struct Continued<'a> {
     case: &'a Case<'a>,
@@ -33,12 +40,14 @@ struct Continued<'a> {
     now: Time,
 }
 
-/// The workload's last request is the one that failed.
-pub fn complete(case: &Case, failure: &Failure, workload: &mut Workload) -> Completion {
+/// The workload's last request is the one that failed. `has_cause` says that a finding explains the failure.
+pub fn complete(case: &Case, failure: &Failure, has_cause: bool, workload: &mut Workload) -> Completion {
     let Some(&failed) = workload.requests.last() else { return Completion::Unknown };
     let mut continued = Continued { case, workload, failed, now: failed.born };
     let to_come = case.process.catalog.unallocated_at(failure.device, failure.mark.position);
-    if let Some(earlier) = continued.earlier_counterpart() {
+    let earlier = continued.earlier_counterpart();
+    let is_unended = !has_cause && earlier.is_some_and(|earlier| continued.is_in_unended_loop(earlier));
+    if let Some(earlier) = earlier.filter(|_| !is_unended) {
         let sizes_vary = continued.repeat_iteration(earlier);
         let Some(to_come) =
             to_come.filter(|to_come| failure.to_come.is_some() && to_come.state_bytes != Some(0))
@@ -49,7 +58,11 @@ pub fn complete(case: &Case, failure: &Failure, workload: &mut Workload) -> Comp
         return if to_come.state_bytes.is_some() { Completion::StateToCome } else { Completion::Unknown };
     }
     let stacks = &case.process.stacks;
-    let is_in_last_operator = stacks.is_directly_in(failed.stack, Activity::Loss)
+    // Autocast has yet to make float32 copies of what a loss computes in half precision.
+    let shape = case.process.catalog.shape(failed.details());
+    let is_half = shape.is_some_and(|shape| shape.dtype.ends_with("float16"));
+    let is_in_last_operator = !is_half
+        && stacks.is_directly_in(failed.stack, Activity::Loss)
         && stacks.innermost_first(failed.stack).next().is_some_and(|frame| frame.file.starts_with("torch/"));
     let has_more_forward =
         matches!(failed.used.phase, Some(Phase::Forward | Phase::Evaluation)) && !is_in_last_operator;
@@ -69,7 +82,11 @@ pub fn complete(case: &Case, failure: &Failure, workload: &mut Workload) -> Comp
         None => {}
     }
     let knows_state = trains && to_come.is_some_and(|to_come| to_come.state_bytes.is_some());
-    if knows_state && !has_more_forward { Completion::StateToCome } else { Completion::Unknown }
+    if knows_state && !has_more_forward && !is_unended {
+        Completion::StateToCome
+    } else {
+        Completion::Unknown
+    }
 }
 
 impl Continued<'_> {

@@ -1,7 +1,6 @@
 //! Plays the latest stretch of a workload once more.
 
-use std::hash::Hash;
-
+use gpuleak_format::StackId;
 use rustc_hash::FxHashMap;
 
 use super::Continued;
@@ -9,23 +8,22 @@ use crate::thresholds::SCALAR_BYTES;
 use crate::what_if::workload::{Control, NEVER, Request, Time};
 
 impl Continued<'_> {
-    /// Copies what came after `from`. A block that has outlived the stretch is freed like the block with the same
-    /// `key` that the stretch freed. One with no such block is copied only if it `piles_up`.
-    pub(super) fn repeat_since<K: Hash + Eq>(
+    /// Copies what came after `from`. A block that has outlived the stretch is freed like the block from the same
+    /// stack that the stretch freed. One with no such block is copied only if it `piles_up`.
+    pub(super) fn repeat_since(
         &mut self,
         from: Time,
-        key: impl Fn(&Request) -> K,
         piles_up: impl Fn(&Request) -> bool,
         adapt: impl Fn(&Request, &mut Request),
     ) {
         let shift = self.now - from;
         let stretch = self.workload.born_in(from + 1..NEVER);
         let requests = &mut self.workload.requests;
-        let mut earlier: FxHashMap<K, Vec<(u64, Time)>> = FxHashMap::default();
+        let mut earlier: FxHashMap<StackId, Vec<(u64, Time)>> = FxHashMap::default();
         for request in
             requests[..stretch.start].iter().filter(|request| (from + 1..=self.now).contains(&request.died))
         {
-            earlier.entry(key(request)).or_default().push((request.bytes, request.died));
+            earlier.entry(request.stack).or_default().push((request.bytes, request.died));
         }
         let mut copies = Vec::new();
         for request in requests[stretch].iter_mut().rev().filter(|request| !request.was_refused) {
@@ -33,7 +31,7 @@ impl Continued<'_> {
             if request.died <= self.now {
                 copy.died = request.died + shift;
             } else if let Some(died) =
-                earlier.get_mut(&key(request)).and_then(|alike| take_death(alike, request.bytes))
+                earlier.get_mut(&request.stack).and_then(|alike| take_death(alike, request.bytes))
             {
                 request.died = died + shift;
             } else if !piles_up(request) {
