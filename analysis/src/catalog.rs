@@ -16,6 +16,8 @@ pub struct Catalog {
     modules: FxHashMap<ModuleId, Module>,
     /// From a module's other number to its own.
     aliases: FxHashMap<ModuleId, ModuleId>,
+    /// For a module whose address another has taken: from when, and which.
+    successors: FxHashMap<ModuleId, (Position, ModuleId)>,
     /// By position of birth.
     members: FxHashMap<Position, Membership>,
     unallocated: FxHashMap<Device, Unallocated>,
@@ -41,6 +43,7 @@ impl Catalog {
                 self.modules.remove(&id);
                 self.aliases.insert(id, same_as);
             }
+            Fact::ModuleReplaced { id, by, from } => _ = self.successors.insert(id, (from, by)),
             Fact::Members(members) => {
                 self.members.extend(members.into_iter().map(|found| (found.born, found)))
             }
@@ -118,7 +121,12 @@ impl Catalog {
     /// The module that has it, or else the one that made it.
     pub fn module_of(&self, block: &Block) -> ModuleId {
         let owner = self.membership(block.born).map(|found| found.module).filter(|&id| id != NO_MODULE);
-        owner.map(|id| self.own_number(id)).or_else(|| self.maker_of(block.details)).unwrap_or(NO_MODULE)
+        let maker = || {
+            let id = self.maker_of(block.details)?;
+            let successor = self.successors.get(&id).filter(|(from, _)| block.born >= *from);
+            Some(successor.map_or(id, |(_, successor)| *successor))
+        };
+        owner.map(|id| self.own_number(id)).or_else(maker).unwrap_or(NO_MODULE)
     }
 
     pub fn unallocated_at(&self, device: Device, position: Position) -> Option<&Unallocated> {

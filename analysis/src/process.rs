@@ -104,6 +104,7 @@ impl Process {
             Fact::LateFrees => self.has_late_frees = true,
             Fact::Module(_)
             | Fact::ModuleAlias { .. }
+            | Fact::ModuleReplaced { .. }
             | Fact::Members(_)
             | Fact::Unallocated(_)
             | Fact::PoolsWatched

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Context, Device, Mark, Membership, Module, ModuleId, PlacedCall, PoolSpan, Segment, Shape, StackId,
-    Unallocated,
+    Context, Device, Mark, Membership, Module, ModuleId, PlacedCall, PoolSpan, Position, Segment, Shape,
+    StackId, Unallocated,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +71,12 @@ pub enum Fact {
     ModuleAlias {
         id: ModuleId,
         same_as: ModuleId,
+    },
+    /// A new module has taken the address of another. Blocks from this position on that name the old one are its.
+    ModuleReplaced {
+        id: ModuleId,
+        by: ModuleId,
+        from: Position,
     },
     Members(Vec<Membership>),
     Unallocated(Unallocated),

@@ -2,7 +2,7 @@
 
 use gpuleak_format::census::ListedModule;
 use gpuleak_format::wire::Key;
-use gpuleak_format::{Fact, Module, ModuleId, NO_MODULE};
+use gpuleak_format::{Fact, Module, ModuleId, NO_MODULE, Position};
 use rustc_hash::FxHashMap;
 
 use super::journal::Journal;
@@ -17,6 +17,15 @@ pub struct ModuleNames {
     by_address_and_class: FxHashMap<(u64, String), usize>,
     slots: Vec<Slot>,
     count: ModuleId,
+    /// Those that the latest census found, by the new module's number.
+    replacements: FxHashMap<ModuleId, Replaced>,
+}
+
+/// A module whose address a new one has taken. The hook cannot tell them apart under a caller that it knows.
+#[derive(Clone, Copy)]
+struct Replaced {
+    id: ModuleId,
+    last_met: Position,
 }
 
 /// The latest module of one class at one address.
@@ -25,6 +34,7 @@ struct Slot {
     id: ModuleId,
     /// `None` until a census has met it.
     identity: Option<u64>,
+    last_met: Position,
     /// Calls that the last census did not foresee. A new module may have taken the address, so until the next
     /// census they have a number of their own, and no name.
     doubted_keys: Vec<Key>,
@@ -77,21 +87,26 @@ impl ModuleNames {
     }
 
     /// Returns its number, and another that its latest calls have had.
-    fn identify(&mut self, listed: &ListedModule) -> (ModuleId, Option<ModuleId>) {
+    fn identify(&mut self, listed: &ListedModule, position: Position) -> (ModuleId, Option<ModuleId>) {
         let Some(index) = self.slot(listed.address, &listed.class) else { return (NO_MODULE, None) };
         let known = std::mem::take(&mut self.slots[index]);
         let doubted_id = (!known.doubted_keys.is_empty()).then_some(known.doubted_id);
         let is_same = known.identity.is_none_or(|identity| identity == listed.identity);
         let id = if is_same { known.id } else { doubted_id.unwrap_or_else(|| self.next_id()) };
-        self.slots[index] = Slot { id, identity: Some(listed.identity), ..Slot::default() };
+        if !is_same {
+            self.replacements.insert(id, Replaced { id: known.id, last_met: known.last_met });
+        }
+        self.slots[index] =
+            Slot { id, identity: Some(listed.identity), last_met: position, ..Slot::default() };
         (id, doubted_id.filter(|_| is_same))
     }
 
     /// Returns their numbers. A name changes only for a deeper one, as a census may start inside a model.
     pub fn name(&mut self, listed: &[ListedModule], journal: &mut Journal) -> Vec<ModuleId> {
         let mut ids: Vec<ModuleId> = Vec::with_capacity(listed.len());
+        self.replacements.clear();
         for module in listed {
-            let (id, other_id) = self.identify(module);
+            let (id, other_id) = self.identify(module, journal.ledger.position());
             let catalog = &journal.process.catalog;
             let parent = module
                 .parent
@@ -123,6 +138,14 @@ impl ModuleNames {
             ids.push(id);
         }
         ids
+    }
+
+    /// Give it the weights of the latest census, the oldest first. A module is older than its own weights, so
+    /// from then on the calls at its address were its own.
+    pub fn note_weight(&mut self, module: ModuleId, born: Position, journal: &mut Journal) {
+        if let Some(old) = self.replacements.remove(&module).filter(|old| born >= old.last_met) {
+            journal.state(Fact::ModuleReplaced { id: old.id, by: module, from: born });
+        }
     }
 }
 

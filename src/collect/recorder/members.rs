@@ -49,6 +49,9 @@ impl Recorder {
                 known.module = self.journal.process.catalog.common_module(known.module, found.module);
             }
         }
+        for weight in members.values().filter(|found| found.member == Member::Weight) {
+            self.modules.note_weight(weight.module, weight.born, &mut self.journal);
+        }
         let catalog = &self.journal.process.catalog;
         let is_news = |found: &Membership| {
             catalog.membership(found.born).is_none_or(|known| {
