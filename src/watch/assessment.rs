@@ -204,6 +204,8 @@ impl Assessment {
             let index = index_of(report);
             let stack =
                 cases[index].survey.typical_stack(report.device, report.site_id, &report.process.stacks);
+            let advice = report.advice_lines.iter().map(|line| line.text());
+            let advice = advice.chain(report.peak_effect_text.as_deref());
             Finding {
                 severity: report.severity,
                 headline: report.headline(traces.len() > 1),
@@ -213,13 +215,7 @@ impl Assessment {
                     ..inventory::site(report.process, report.site_id, report.stack_id.or(stack))
                 },
                 why: inert(&report.reasons()),
-                advice: inert(
-                    &[report.advice.as_str()]
-                        .into_iter()
-                        .chain(report.peak_effect_text.as_deref())
-                        .collect::<Vec<_>>()
-                        .join(" "),
-                ),
+                advice: Vec::from_iter(advice.map(inert)).join("\n"),
             }
         };
         self.findings = verdict.findings.iter().map(finding).collect();
