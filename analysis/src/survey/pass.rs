@@ -226,7 +226,8 @@ impl<'a> Pass<'a> {
         self.peaks[usize::from(device)].free(position, &block, &self.process.stacks);
         if !self.has_exited {
             self.survey.backward_results.free(&block, self.process);
-            self.survey.saved_tensors.free(&block, &self.survey.backwards);
+            let stack = self.known(block.stack);
+            self.survey.saved_tensors.free(stack, block.born, &self.survey.backwards);
         }
         if let Some(stack) = self.last_freed.get_mut(&block.address) {
             *stack = block.stack;

@@ -1,6 +1,6 @@
 //! Learns which lines make tensors that a backward frees, and how long those wait for it.
 
-use gpuleak_format::{Block, Position, StackId};
+use gpuleak_format::{Position, StackId};
 
 #[derive(Default)]
 pub struct SavedTensors {
@@ -25,9 +25,9 @@ impl SavedTensors {
     }
 
     #[inline]
-    pub(super) fn free(&mut self, block: &Block, backwards: &[Position]) {
-        if self.is_in_backward && backwards.last().is_some_and(|&start| block.born < start) {
-            self.just_freed.push((block.stack, block.born));
+    pub(super) fn free(&mut self, stack: StackId, born: Position, backwards: &[Position]) {
+        if self.is_in_backward && backwards.last().is_some_and(|&start| born < start) {
+            self.just_freed.push((stack, born));
         }
     }
 
