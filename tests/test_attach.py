@@ -325,7 +325,7 @@ def test_losses_are_counted_by_cause_while_gpuleak_is_stopped(tmp_path, probe):
         traced = tracer.interrupt()
     process = traced.process
     assert process["lost_events"] == process["losses"]["full_ring"] == reports - process["events"] > 0
-    assert not traced.report["complete"] and "full ring" in traced.result.stderr
+    assert not traced.report["complete"] and "full buffer" in traced.result.stderr
 
 
 def refusal_of(folder, *command):

@@ -21,7 +21,7 @@ def test_diff_names_the_site_that_differs_and_draws_it(tmp_path):
     assert (change["site"]["line"], change["good_bytes"], change["bad_bytes"]) == (41, 0, 41_965_568)
     assert [finding["kind"] for finding in found["findings"]] == ["stale"]
     title, _, frames = svg_texts(tmp_path / "diff.svg")
-    assert "+40.0 MiB beside the good run" in title
+    assert "+40.0 MiB compared with the good run" in title
     assert dict(frames)["+40.0 MiB run_epoch (fabric_loop.py:41)"] == 41_965_568
 
 

@@ -87,7 +87,7 @@ def test_each_allocator_mode_adds_up_and_gives_the_same_finding(tmp_path, mode):
     if not ON_GPU:
         assert (other, card["pinned"]["live_bytes"], parts[3]) == (518 * MIB, 4 * MIB, 300 * MIB)
     assert card["memory"]["used_bytes"] in ([sum(parts)] if parts[3] is not None else [None])
-    assert ("at NVML's highest reading" in traced.result.stderr) == (parts[3] is not None)
+    assert ("nvidia-smi's figure at its highest" in traced.result.stderr) == (parts[3] is not None)
 
 
 @needs_gpusim

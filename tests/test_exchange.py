@@ -98,10 +98,10 @@ def test_a_pickle_runs_no_code_and_other_pickles_get_one_line(tmp_path):
     segment = {"address": 0, "blocks": [{"size": 1, "state": "inactive"}] * 30_000}
     for content, words in [
         (Runs(), "none of it was run"),
-        ({"a": 1}, "no PyTorch"),
-        (ring, "no PyTorch"),
+        ({"a": 1}, "not a PyTorch"),
+        (ring, "not a PyTorch"),
         (deep, "nested"),
-        ([segment] * 30_000, "no PyTorch"),
+        ([segment] * 30_000, "not a PyTorch"),
     ]:
         result = gpuleak("report", dumped(tmp_path, content))
         assert (result.returncode, result.stderr.count("\n")) == (2, 1) and words in result.stderr

@@ -92,7 +92,7 @@ def test_without_holders_growth_is_still_found_and_the_report_says_what_is_unkno
     traced = trace_program(tmp_path, PROGRAMS / "faulty/list_of_outputs.py", flags=["--no-holders"])
     (found,) = traced.faults
     assert (found["kind"], found["bytes_per_iteration"], found["holder"]) == ("growth", 512 * 1024 * 4, None)
-    assert "no holder scan ran" in traced.result.stderr
+    assert "did not scan for what holds each tensor" in traced.result.stderr
 
 
 def test_threads_may_allocate_while_the_job_ends(tmp_path):

@@ -174,7 +174,7 @@ def test_state_that_can_never_fit_is_added_up(tmp_path):
     program = PROGRAMS / "faulty/adam_state.py"
     traced = trace_capped(tmp_path, 1100, program, status=1, env=PROGRAM_ENVIRONMENT)
     weights = 18 * (2 * 768 * 3072 + 3072 + 768) * 4
-    needed = f"({4 * weights // MIB:,} MiB) whatever the batch"
+    needed = f"({4 * weights // MIB:,} MiB) at any batch size"
     assert any(needed in sentence for sentence in traced.faults[0]["evidence"])
     failure = traced.process["devices"][0]["out_of_memory"]
     state = failure["requested_roles"]["optimizer_state"] + failure["still_to_come"]["optimizer_state_bytes"]

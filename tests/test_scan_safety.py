@@ -164,7 +164,7 @@ def test_without_stacks_late_setup_and_longer_batches_are_no_leak(tmp_path):
     """
     traced = trace(tmp_path, interpreter("3.14t"), script(tmp_path, source), before=device(simulated=True))
     assert traced.faults == []
-    assert "the evidence is thin" in traced.report["verdict"]
+    assert "shows too little to be sure" in traced.report["verdict"]
     assert "most allocations have no stack" in traced.result.stderr
 
 

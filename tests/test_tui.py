@@ -87,7 +87,7 @@ def test_a_training_job_from_the_first_screen_to_the_report(terminal, tmp_path):
         second.shows("status=0")
 
     terminal.press("q")
-    terminal.shows("s stop the job", "g let it go on")
+    terminal.shows("s stop the job", "g let it run")
     terminal.press("g")
     terminal.shows("of a bar")
     (tmp_path / "stop").touch()
@@ -231,7 +231,7 @@ def test_the_mouse_comparing_and_saving(terminal, tmp_path):
     assert "+36.0 MiB" in "".join(ElementTree.parse(tmp_path / "screen.svg").getroot().itertext())
     terminal.press("3", "w")
     terminal.shows("fabric-2.svg")
-    assert "+40.0 MiB beside fabric:1" in svg_texts(tmp_path / "fabric-2.svg")[0]
+    assert "+40.0 MiB compared with fabric:1" in svg_texts(tmp_path / "fabric-2.svg")[0]
     terminal.press(":", *"epoch", "Enter")
     terminal.shows("no mark epoch")
 

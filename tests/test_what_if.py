@@ -114,7 +114,8 @@ def test_a_reserve_that_the_model_does_not_give_makes_estimates(tmp_path):
     answer = what_if(traced.folder)
     assert not answer["reproduced"] and answer["estimate"]
     assert "did not reproduce" in answer["estimate_reasons"][0]
-    assert "it peaks at 68.0 MiB, and the run's at 98.0 MiB" in gpuleak("what-if", traced.folder).stdout
+    unwrapped = " ".join(gpuleak("what-if", traced.folder).stdout.split())
+    assert "it peaks at 68.0 MiB, and the job's at 98.0 MiB" in unwrapped
 
 
 @pytest.mark.parametrize("settings", ["", EXPANDABLE])
@@ -139,9 +140,12 @@ def test_snapshots_from_real_gpus_are_reproduced(name, reserved):
 
 def test_version_1_and_thinned_traces_give_estimates_with_the_reason():
     whole = what_if(FORMATS / "version-1.gpuleak")
-    assert whole["reproduced"] and any("asked for" in reason for reason in whole["estimate_reasons"])
+    assert whole["reproduced"] and any(
+        "not the requested ones" in reason for reason in whole["estimate_reasons"]
+    )
     thinned = what_if(FORMATS / "version-1-thinned.gpuleak")
-    assert thinned["estimate"] and "the trace was thinned by --max-size" in thinned["estimate_reasons"]
+    assert thinned["estimate"]
+    assert "old events were thinned out of the trace to stay under --max-size" in thinned["estimate_reasons"]
 
 
 def test_a_trace_that_began_in_mid_run_gives_estimates(tmp_path, with_package):
@@ -206,7 +210,7 @@ def test_without_a_finding_the_run_is_like_the_fixed_one():
     effect = report_of(faulty)["findings"][0]["peak_effect"]
     assert (effect["before_bytes"], effect["after_bytes"]) == (270_405_632, answer["peak_live_bytes"])
     assert "there is no finding 9: the report has 1 finding" in refusal(faulty, "--without", "9")
-    assert "has no blocks to leave out" in refusal(SAMPLES / "resume-oom.gpuleak", "--without", "1")
+    assert "--without cannot leave it out" in refusal(SAMPLES / "resume-oom.gpuleak", "--without", "1")
 
 
 def test_getting_past_an_allocation_is_not_called_fitting(tmp_path):
@@ -320,7 +324,7 @@ def test_no_fix_is_promised_for_a_failure_that_the_model_does_not_have(tmp_path)
     traced = trace_capped(tmp_path, 110, script(tmp_path, source), status=1)
     assert {scenario["fits"] for scenario in what_if(traced.folder)["scenarios"]} <= {None, False}
     (found,) = traced.faults
-    assert found["sufficient_fixes"] is None and "did not fail as the job did" in found["advice"]
+    assert found["sufficient_fixes"] is None and "did not run out of memory as the job did" in found["advice"]
 
 
 def test_a_run_that_only_just_fits_is_not_told_to_shrink_its_batch():

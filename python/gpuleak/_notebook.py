@@ -15,7 +15,7 @@ from ._tracking import track
 MOST_SURVIVORS = 6
 CURES = {
     "Out[": "A cell's result stays in Out and _. End the cell with a semicolon, or run %reset -f out.",
-    "sys.last_": "The last traceback keeps its frames' variables, until the next exception replaces it.",
+    "sys.last_": "The last traceback keeps its local variables until the next exception replaces it.",
 }
 
 

@@ -144,7 +144,7 @@ def results_in(folder: Path, flags: list[str]) -> Results:
     )
     notices = tuple(notice for process in processes for notice in process["notices"])
     if len(processes) > 1:
-        notices += ("a track() inside this one split its trace, and survivors are those of the last part",)
+        notices += ("a nested track() split this trace, so survivors covers only the last part",)
     return Results(
         report["verdict"],
         report["outcome"],

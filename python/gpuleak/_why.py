@@ -12,7 +12,7 @@ from typing import Any
 from . import _cells, _collector, _command
 from ._results import inert, size
 
-CUT_SHORT = "The scan was cut short, so there may be more."
+CUT_SHORT = "The scan was cut short, so there may be more holders."
 
 
 class Holders(list[str]):
@@ -74,7 +74,7 @@ def of_block(address: int, heading: str) -> Holders:
 def of_object(subject: list[Any]) -> Holders:
     name = inert(type(subject[0]).__name__)
     if "torch" not in sys.modules:
-        print(f"{name} reaches no GPU memory of PyTorch's, which has not been imported.")
+        print(f"{name} reaches no GPU memory of PyTorch's, as torch has not been imported.")
         return Holders()
     is_namespace = replace_namespace(subject)
     found = scan(0, subject)

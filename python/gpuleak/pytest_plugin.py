@@ -30,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "no_gpu_leak: fail this test if it leaks or wastes GPU memory")
-    config.addinivalue_line("markers", "max_gpu_peak(size): fail this test if more is ever live on one GPU")
+    config.addinivalue_line("markers", "max_gpu_peak(size): fail this test if its peak on a GPU exceeds size")
     config.stash[LASTING] = set()
     # A test may change its folder.
     settings.folder = settings.folder or config.invocation_params.dir

@@ -148,14 +148,18 @@ impl<'a> Account<'a> {
         account.bands.extend(band(BandKind::Cached, "cached", cached));
         account.scale = format!("{} live", size(live));
         if let Some((limit, card)) = failure.limit_bytes.zip(device.total_bytes) {
-            account.bands.extend(band(BandKind::Outside, "not PyTorch's to use", card.saturating_sub(limit)));
+            account.bands.extend(band(
+                BandKind::Outside,
+                "unavailable to PyTorch",
+                card.saturating_sub(limit),
+            ));
             account.bands.extend(band(BandKind::Free, "free", limit.saturating_sub(reserved)));
             account.scale = format!("the card: {}", size(card));
         } else if let Some(card) = device.total_bytes {
             account.bands.extend(band(BandKind::Free, "the rest of the card", card.saturating_sub(reserved)));
             account.scale = format!("the card: {}", size(card));
         }
-        account.bands.extend(band(BandKind::Request, "the request", failure.requested_bytes));
+        account.bands.extend(band(BandKind::Request, "the failed request", failure.requested_bytes));
         if let Some(more) = &failure.still_to_come {
             let state = more.optimizer_state_bytes;
             let all = more.gradient_bytes.saturating_add(state.unwrap_or(0));

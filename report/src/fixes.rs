@@ -164,7 +164,7 @@ impl<'a> FixReport<'a> {
         let result = match (self.estimate, self.saved_bytes) {
             (true, saved @ 1..) => format!("Estimate: saves {}, and {reach}", size(saved as u64)),
             (true, _) => format!("Estimate: {reach}"),
-            (false, _) => format!("By replay, the job then {reach}"),
+            (false, _) => format!("In a replay of the trace, the job then {reach}"),
         };
         let item = AdviceLine::Item(format!("{number}. {}. {result}.", self.text));
         let command = self.line_to_paste.clone().map(AdviceLine::Command);
@@ -180,7 +180,7 @@ impl<'a> SufficientReport<'a> {
             Vec::from_iter(estimates.map(|fix| FixReport::of(fix, process, &found.recorded_settings, true)));
         let is_rest_unknown = !found.completion.is_whole();
         let opening = match (found.alone.len(), &found.together) {
-            (0, None) => "No change that gpuleak can compute is enough, alone or with the others.",
+            (0, None) => "No change that gpuleak can estimate is enough, alone or with the others.",
             (0, Some(_)) if is_rest_unknown => {
                 "No change alone is enough. These together get past the allocation:"
             }
@@ -189,7 +189,8 @@ impl<'a> SufficientReport<'a> {
                 "This gets past the allocation; whether the job then fits is unknown:"
             }
             _ if is_rest_unknown => {
-                "Each of these gets past the allocation, the least invasive first; whether the job then fits is unknown:"
+                "Each of these gets past the allocation, the least invasive first; whether the job then \
+                 fits is unknown:"
             }
             (1, _) => "This is enough:",
             _ => "Each of these is enough alone, the least invasive first:",

@@ -198,11 +198,11 @@ pub fn segments(case: Case, ledger: &Ledger, device: Device) -> (Vec<Segment>, O
         Basis::Partial => {
             return (
                 Vec::new(),
-                Some("The segments are unknown here. Marks other than steps record them.".into()),
+                Some("The segments are unknown here. They are recorded at marks other than steps.".into()),
             );
         }
         Basis::Derived => {
-            Some("Worked out from the live blocks: one that waits for a stream shows as free.".into())
+            Some("Inferred from the live blocks, so a block that waits for a stream shows as free.".into())
         }
         Basis::Recorded => None,
     };

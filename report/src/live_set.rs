@@ -109,7 +109,7 @@ impl<'a> LiveSet<'a> {
 
     pub fn heading(&self) -> String {
         let born =
-            self.since.as_ref().map_or(String::new(), |since| format!("born after {since} and still "));
+            self.since.as_ref().map_or(String::new(), |since| format!("allocated after {since} and still "));
         let device = text::device_name(self.process, self.device);
         let all = text::size(self.usage.bytes());
         let other = text::size(self.other_bytes);

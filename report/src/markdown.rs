@@ -235,7 +235,7 @@ impl MarkdownWriter {
             });
             [segment.room(), pin.unwrap_or(text::UNKNOWN.into())]
         });
-        self.table(["Segment", "Pinned by"], rows.collect());
+        self.table(["Segment", "Kept reserved by"], rows.collect());
     }
 
     /// The account of `shown` stands at the top already.

@@ -7,9 +7,9 @@ use gpuleak_trace::Trace;
 use super::dry_run;
 use super::text::count;
 
-const UNMARKED: &str = "there are no step, load or Lightning marks: gpuleak's Python bootstrap did not see this \
-    process import PyTorch (python -I, -E or -S, or a replaced PYTHONPATH, keeps it out, and it misses a module \
-    that is run with exec_module)";
+const UNMARKED: &str = "there are no step, load or Lightning marks: gpuleak did not see this process import \
+    PyTorch. That happens under python -I, -E or -S, if the job replaces PYTHONPATH, or if it loads torch \
+    with exec_module";
 
 const LATE_FREES: &str = "the history has no free_requested events (skip_actions), so a block that waited for \
     another stream counts as live until its free completed, or is left out if it still waited at the end";
@@ -21,18 +21,23 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
         Obstacle::NotInjected => "CUDA did not load gpuleak through CUDA_INJECTION64_PATH",
         Obstacle::NoPrivilege => "gpuleak could not use the uprobes of --backend ebpf; leave that flag out",
         Obstacle::NoDriver => "the process had not loaded libcuda.so",
-        Obstacle::PoolWithoutAgent => "under backend:cudaMallocAsync tensors need gpuleak trace",
-        Obstacle::Snapshot => "a snapshot has only PyTorch's allocator",
+        Obstacle::PoolWithoutAgent => {
+            "with backend:cudaMallocAsync, gpuleak attach cannot see tensors; use gpuleak trace"
+        }
+        Obstacle::Snapshot => "a snapshot covers only PyTorch's allocator",
         Obstacle::Tracking => "gpuleak.track() follows only PyTorch's allocator",
-        Obstacle::AgentFailed => "gpuleak's agent failed and turned itself off; please report this",
+        Obstacle::AgentFailed => {
+            "gpuleak's library in the job failed and turned itself off; please report this"
+        }
         Obstacle::CuptiNotFound => "CUPTI was not found; set GPULEAK_CUPTI to the path of libcupti.so",
         Obstacle::CuptiTaken => "another profiler or a debugger holds CUPTI; run the job without it",
         Obstacle::CuptiLeftToProfiler => {
-            "gpuleak left CUPTI to the job's profiler; trace without the profiler to see it"
+            "gpuleak left CUPTI to the job's profiler, as only one tool can use it; trace without the \
+             profiler"
         }
         Obstacle::CuptiCannotGiveWay => {
-            "gpuleak may not change CUPTI's code here, and so could not hand it over to a profiler of the \
-             job's; use --backend ebpf"
+            "gpuleak may not change CUPTI's code here, so it could not hand CUPTI over if the job started a \
+             profiler; use --backend ebpf"
         }
         Obstacle::CuptiTurnedOff => {
             "CUPTI failed and turned itself off; set GPULEAK_CUPTI to a libcupti.so that fits the driver"
@@ -51,13 +56,20 @@ pub fn blindness(process: &Process, layer: Layer) -> Option<String> {
     Some(match process.blindness(layer)? {
         Blindness::Obstacle(cause) => obstacle(cause),
         Blindness::NoCaching => {
-            "PYTORCH_NO_CUDA_MEMORY_CACHING bypasses the allocator hook; unset it to trace tensors".into()
+            "PYTORCH_NO_CUDA_MEMORY_CACHING bypasses PyTorch's caching allocator; unset it to trace tensors"
+                .into()
         }
         Blindness::Backend(backend) => {
-            format!("the {backend} allocator backend bypasses the hook; use backend:native to trace tensors")
+            format!(
+                "the {backend} allocator backend does not report its blocks; use backend:native to trace \
+                 tensors"
+            )
         }
         Blindness::PoolUnseen(cause) => {
-            format!("under backend:cudaMallocAsync blocks come from CUPTI, and {}", obstacle(cause))
+            format!(
+                "with backend:cudaMallocAsync, gpuleak needs CUPTI to see tensors, and {}",
+                obstacle(cause)
+            )
         }
     })
 }
@@ -68,7 +80,7 @@ pub fn about_driver(process: &Process) -> Option<String> {
         return Some(format!("driver memory is unknown: {reason}"));
     }
     let reason = match process.driver_partial.as_ref()? {
-        DriverGap::BeforeAttach => "what it took from the driver before the attach was not seen",
+        DriverGap::BeforeAttach => "gpuleak did not see what the process allocated before the attach",
         DriverGap::Stated(reason) => reason,
     };
     Some(format!("the driver's totals are unknown: {reason}"))
@@ -91,8 +103,8 @@ pub fn notices_so_far(trace: &Trace) -> Vec<String> {
     }
     notices.extend(process.losses.map(|Losses { full_ring, too_many_calls, stacks }| {
         format!(
-            "the uprobes lost {} to a full ring and {too_many_calls} to too many calls at once, and left out {}; \
-             gpuleak was stopped or had too little CPU",
+            "the eBPF probes lost {} to a full buffer and {too_many_calls} to too many calls at once, and \
+             left out {}; gpuleak was stopped or had too little CPU",
             count(full_ring, "event"),
             count(stacks, "stack")
         )

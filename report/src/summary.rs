@@ -53,7 +53,7 @@ pub fn status(report: &ProcessReport) -> String {
     let faults = match (process.lost_events, process.ledger_mismatches) {
         (0, 0) => "none lost".into(),
         (lost, mismatches) => {
-            format!("{} lost, ledger corrected {}", text::grouped(lost), count(mismatches, "time"))
+            format!("{} lost, live total corrected {}", text::grouped(lost), count(mismatches, "time"))
         }
     };
     format!("{}: {ending}; {}, {faults}", text::process_name(process), count(report.events, "event"))
@@ -65,7 +65,7 @@ pub fn sum(process: &Process, device: &DeviceReport) -> Vec<String> {
     let [live, cached, other, rest, used] =
         [sum.live_bytes, sum.cached_bytes, sum.other_driver_bytes, sum.unattributed_bytes, sum.used_bytes]
             .map(size_or_unknown);
-    let when = if sum.used_bytes.is_some() { ", at NVML's highest reading" } else { "" };
+    let when = if sum.used_bytes.is_some() { ", nvidia-smi's figure at its highest" } else { "" };
     let mut lines = vec![format!(
         "live {live} + cached {cached} + other {other} + unattributed {rest} = used {used}{when}"
     )];

@@ -126,7 +126,7 @@ fn headline(outcome: Outcome, findings: &[FindingReport], is_seen: bool) -> Stri
             "unknown, as the job's allocations could not be seen".into()
         }
         (Outcome::Inconclusive, _) => {
-            "inconclusive: nothing was found, but the evidence is thin: see the notes".into()
+            "inconclusive: nothing was found, but the run shows too little to be sure; see the notes".into()
         }
     }
 }
@@ -144,7 +144,7 @@ impl<'a> DismissalReport<'a> {
         }
     }
 
-    /// "64.0 MiB at train.py:9 in main, held by queue[*]: it rose 32 times, and then stayed level for 68 iterations".
+    /// "64.0 MiB at train.py:9 in main, held by queue[*]: it grew 32 times, and then stayed level for 68 iterations".
     fn line(&self) -> String {
         let site = text::site(self.site.map(|site| site.frame));
         let holder = self

@@ -57,7 +57,9 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
     })?;
 
     if let Some(output) = &arguments.output {
-        let point = comparison.most_telling().context("the runs share no point to draw")?;
+        let point = comparison
+            .most_telling()
+            .context("the runs have no point in common, so there is no flamegraph to draw")?;
         let live_set = |side: usize| -> Result<LiveSet> {
             let at = NamedPosition { name: stage_name(point.stages[side]), position: point.positions[side] };
             let device = runs[side].device;

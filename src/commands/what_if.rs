@@ -98,7 +98,8 @@ fn findings_to_leave_out<'a>(
         let kind = finding.kind.name();
         ensure!(
             finding.can_be_left_out(),
-            "finding {number} ({kind}) has no blocks to leave out; try --allocator or --memory"
+            "finding {number} ({kind}) is not about particular tensors, so --without cannot leave it out; \
+             try --allocator or --memory"
         );
         Ok(LeftOut {
             number,

@@ -12,8 +12,8 @@ use super::Outcome::{self, Fails, Untested, Works};
 use super::self_test::{Facts, KEPT_BYTES};
 use super::traced::{Traced, agreement, bytes_at_exit, traced};
 
-const NO_CALLS: &str = "it gave no calls; set GPULEAK_CUPTI to the path of a libcupti.so that is no newer than \
-    the driver, and run no other profiler";
+const NO_CALLS: &str = "it reported no driver calls; set GPULEAK_CUPTI to the path of a libcupti.so that is \
+    no newer than the driver, and run no other profiler";
 
 pub fn check(prefix: Option<&String>) -> Result<Vec<(&'static str, Outcome)>> {
     let program = env::current_exe()?;
@@ -54,10 +54,10 @@ pub fn check(prefix: Option<&String>) -> Result<Vec<(&'static str, Outcome)>> {
     let by_probes = gpuleak_bpf::check_privilege().map(|()| has_gpu.then(|| self_test("ebpf")));
     let (ebpf, by_probes) = match by_probes {
         Err(error) => (Fails(format!("only attach and --backend ebpf need it: {error:#}")), None),
-        Ok(None) => (Works("gpuleak has the privilege".into()), None),
-        Ok(Some(run)) => {
-            run.map(|run| (agreement("uprobes saw what was kept", other_bytes(&run), KEPT_BYTES), Some(run)))?
-        }
+        Ok(None) => (Works("gpuleak has the privileges that it needs".into()), None),
+        Ok(Some(run)) => run.map(|run| {
+            (agreement("the eBPF probes saw the test allocation", other_bytes(&run), KEPT_BYTES), Some(run))
+        })?,
     };
     let best = if matches!(cupti, Works(_)) { Some(&by_cupti) } else { by_probes.as_ref() };
     let nvml = match best.and_then(|run| run.trace.as_ref()).map(|trace| &trace.process) {
@@ -73,7 +73,7 @@ pub fn check(prefix: Option<&String>) -> Result<Vec<(&'static str, Outcome)>> {
         },
     };
     let result = best.map_or(Untested("driver calls"), |run| {
-        agreement("gpuleak saw what was kept", other_bytes(run), KEPT_BYTES)
+        agreement("gpuleak saw the test allocation", other_bytes(run), KEPT_BYTES)
     });
     Ok(vec![
         ("driver", driver),

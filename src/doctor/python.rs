@@ -9,6 +9,9 @@ use gpuleak_report::notices;
 use super::Outcome::{self, Fails, Untested, Works};
 use super::traced::{Traced, agreement, bytes_at_exit};
 
+const NO_HOLDER: &str =
+    "gpuleak did not find the variable that holds a test tensor; use CPython 3.10 to 3.15 with a GIL";
+
 pub fn check(run: &Traced<BTreeMap<String, String>>) -> Vec<(&'static str, Outcome)> {
     let facts = match &run.said {
         Ok(facts) => facts,
@@ -25,7 +28,8 @@ pub fn check(run: &Traced<BTreeMap<String, String>>) -> Vec<(&'static str, Outco
     let torch = match (facts.get("torch"), facts.get("error")) {
         (Some(version), None) => Works(version.clone()),
         (Some(version), Some(error)) => Fails(format!(
-            "{version} cannot use a GPU ({error}); install a CUDA build that fits the driver, from pytorch.org"
+            "{version} cannot use a GPU ({error}); install a CUDA build that fits the driver, from \
+             pytorch.org"
         )),
         (None, _) => Fails(format!(
             "{}; pip install torch, or name the job's interpreter with --python",
@@ -38,7 +42,7 @@ pub fn check(run: &Traced<BTreeMap<String, String>>) -> Vec<(&'static str, Outco
         (None, _) => Untested("PyTorch"),
         (_, Some(reason)) => Fails(reason),
         (Some(live), None) => agreement(
-            "the ledger equals memory_allocated()",
+            "gpuleak's total equals memory_allocated()",
             trace.and_then(|trace| bytes_at_exit(trace, MemoryFilter::Live)),
             live,
         ),
@@ -46,15 +50,9 @@ pub fn check(run: &Traced<BTreeMap<String, String>>) -> Vec<(&'static str, Outco
     let holders = match trace.filter(|_| matches!(hook, Works(_))).and_then(|trace| trace.case().ok()) {
         None => Untested("the hook"),
         Some(case) if case.survey.scans.iter().any(|placed| !placed.scan.holders.is_empty()) => {
-            Works("a scan found the tensor's variable".into())
+            Works("gpuleak found the variable that holds a test tensor".into())
         }
-        Some(case) => Fails(
-            case.process
-                .notices
-                .first()
-                .cloned()
-                .unwrap_or("no scan found it; use CPython 3.10 to 3.15 with a GIL".into()),
-        ),
+        Some(case) => Fails(case.process.notices.first().cloned().unwrap_or(NO_HOLDER.into())),
     };
     vec![
         ("Python", Works(format!("{} in {}", fact("python"), fact("prefix")))),

@@ -68,7 +68,7 @@ pub fn agreement(what: &str, seen: Option<u64>, expected: u64) -> Outcome {
             Fails(format!("gpuleak saw {seen} bytes where there were {expected}; please report this"))
         }
         None => {
-            Fails(format!("gpuleak got no trace of the {expected} bytes that there were; please report this"))
+            Fails(format!("gpuleak did not see the test allocation of {expected} bytes; please report this"))
         }
     }
 }

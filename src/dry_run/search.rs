@@ -125,10 +125,11 @@ impl Trial {
             let missing = cases.iter().find_map(|case| case.process.dry_run.unsimulated.as_ref());
             bail!(match (missing, has_traces) {
                 (Some(_), _) => format!(
-                    "with {value} the job makes a call that cannot be simulated; run it without --search to see where"
+                    "with {value} the job makes a call that cannot be simulated; run it without --search to \
+                     see where"
                 ),
                 (None, true) => format!(
-                    "with {value} the job failed, and not for lack of memory; mend that, or narrow --search"
+                    "with {value} the job failed, and not for lack of memory; fix that, or narrow --search"
                 ),
                 (None, false) => format!("with {value} the job did not use the GPU"),
             });

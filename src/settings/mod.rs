@@ -43,7 +43,9 @@ impl Settings {
         };
         let is_unseen = |package: &&String| !traces.iter().any(|trace| has_frame_in(trace, package));
         let notice = |package| {
-            format!("--own {package} matched no frame of any allocation; give the name that the job imports")
+            format!(
+                "--own {package} is not in the stack of any allocation; give the name that the job imports"
+            )
         };
         self.own_from_flags.iter().filter(is_unseen).map(notice).collect()
     }
@@ -58,7 +60,8 @@ pub fn package_name(text: &str) -> Result<String> {
     };
     ensure!(
         name.split('.').all(is_name),
-        "{text:?} is not a package's name; give one name as it is imported, such as my_package or company.vision"
+        "{text:?} is not a package's name; give one name as it is imported, such as my_package or \
+         company.vision"
     );
     Ok(name.into())
 }

@@ -131,7 +131,7 @@ fn available(all: &[&Mark]) -> String {
             && kind == MarkKind::Loop
             && last.index > marks.len() as u64
         {
-            list += &format!("{first} to {last} (not each of the later ones), ");
+            list += &format!("{first} to {last} (with gaps among the later ones), ");
             continue;
         }
         has_gap |= marks.last().is_some_and(|last| last.index > marks.len() as u64);

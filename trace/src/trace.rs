@@ -84,8 +84,11 @@ impl Trace {
                 ),
             }
         }
-        let damage =
-            self.reader.get_mut().damage().map(|damage| format!("{damage}, and is read up to there"));
+        let damage = self
+            .reader
+            .get_mut()
+            .damage()
+            .map(|damage| format!("{damage}, so only the part before that is read"));
         self.shortfall = damage.or(self.process.ending.is_none().then(|| UNFINISHED.into()));
         self.rank = self.process.rank.or(self.rank);
         Ok(())

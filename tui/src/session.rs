@@ -33,7 +33,7 @@ pub struct Session {
 
 pub fn check_terminal() -> Result<(), &'static str> {
     match env::var("TERM").as_deref() {
-        _ if !stdout().is_terminal() => Err("the live view needs a terminal, and standard output is none"),
+        _ if !stdout().is_terminal() => Err("the live view needs a terminal, and standard output is not one"),
         Ok("dumb") => Err("the live view needs a terminal that can move its cursor, and TERM is dumb"),
         _ => Ok(()),
     }

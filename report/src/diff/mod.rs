@@ -172,7 +172,10 @@ impl<'a> Diff<'a> {
         let row = |[name, good, bad, more]: [String; 4], what: &str| {
             format!("  {name:width$}{good:>12}{bad:>12}{more:>12}  {what}").trim_end().to_owned()
         };
-        lines.push(format!("\n{}", row(["live at", "good", "bad", "change"].map(Into::into), "most of all")));
+        lines.push(format!(
+            "\n{}",
+            row(["live at", "good", "bad", "change"].map(Into::into), "largest change")
+        ));
         lines.extend(
             self.points.iter().map(|point| row(point.cells(), &point.largest_change().unwrap_or_default())),
         );
@@ -192,7 +195,7 @@ impl<'a> Diff<'a> {
             let name = if point.bad.name.is_some() { page.code(&name) } else { name };
             [name, good, bad, more, point.largest_change().map(|what| page.code(&what)).unwrap_or_default()]
         });
-        page.table(["Live at", "Good", "Bad", "Change", "Most of all"], rows.collect());
+        page.table(["Live at", "Good", "Bad", "Change", "Largest change"], rows.collect());
         page.findings(&self.findings, false);
         page.ignored(&self.ignored, false);
         for (name, side) in self.sides() {

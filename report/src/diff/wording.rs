@@ -69,13 +69,13 @@ fn sentence(conclusion: Conclusion, points: &[ComparedPoint]) -> String {
     let bad = |point: usize| size(points[point].live_bytes[1]);
     match conclusion {
         Conclusion::EarlyState { bytes } => format!(
-            "In the bad run the optimizer's state ({}) is allocated before the first forward. \
-             The good run has none by then.",
+            "In the bad run the optimizer's state ({}) is allocated before the first forward pass. The good \
+             run has none by then.",
             size(bytes)
         ),
         Conclusion::SameStepLater { point } => format!(
-            "The good run has {} live at the forward of its step 2, and the bad run {} at its first: \
-             the order differs, and the good run takes that memory one step later.",
+            "The good run has {} live at the forward pass of step 2, and the bad run {} at that of step 1: \
+             the good run allocates the same memory, only one step later.",
             good(point),
             bad(point)
         ),
@@ -96,7 +96,7 @@ fn sentence(conclusion: Conclusion, points: &[ComparedPoint]) -> String {
         Conclusion::PeaksDiffer { point } => {
             format!("The peak is {} in the bad run, and {} in the good one.", bad(point), good(point))
         }
-        Conclusion::PeaksAlike { point } => format!("The peaks are alike, at {}.", bad(point)),
+        Conclusion::PeaksAlike { point } => format!("The peaks are about the same, at {}.", bad(point)),
         Conclusion::SmallDifference { point } => {
             let [good_bytes, bad_bytes] = points[point].live_bytes;
             let change = text::change(good_bytes, bad_bytes);
@@ -107,7 +107,10 @@ fn sentence(conclusion: Conclusion, points: &[ComparedPoint]) -> String {
             )
         }
         Conclusion::SitesDiffer { point } => {
-            format!("Both runs have as much live, but at {} it comes from different sites.", name(point))
+            format!(
+                "Both runs have the same amount live, but at {} it was allocated by different lines.",
+                name(point)
+            )
         }
         Conclusion::NoDifference => "The runs do not differ at any point that they share.".into(),
     }

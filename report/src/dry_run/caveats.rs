@@ -19,7 +19,8 @@ pub fn of_fitting_run(judgement: &DryRunJudgement, cases: &[Case], verdict: &Ver
     }
     if let Some((index, mark)) = judgement.first_failure {
         let place = place(processes[index], mark.stack);
-        caveats.push(format!("it needs what it skipped: it ran out of memory at {place}, and went on"));
+        caveats
+            .push(format!("it needs the work that it skipped: it ran out of memory at {place}, and went on"));
     }
     if let Some((bytes, sharing)) =
         judgement.shared.filter(|&(bytes, _)| bytes > judgement.setup.memory_bytes)
@@ -32,14 +33,15 @@ pub fn of_fitting_run(judgement: &DryRunJudgement, cases: &[Case], verdict: &Ver
     }
     if processes.iter().any(|process| process.has_pytorch() && process.allocator.is_none()) {
         caveats.push(
-            "values steer it: gpuleak's bootstrap did not run, as under python -I, so none was computed or \
-             watched, and uploads that the script turns on were not stopped"
+            "tensor values change what it does: gpuleak's Python hooks did not load (python -I keeps them \
+             out), so no value was computed or watched, and uploads that the script turns on were not \
+             stopped"
                 .into(),
         );
     }
     caveats.extend(guesses(processes, |_| true));
     if judgement.setup.ranks.is_some_and(|ranks| ranks > 1) {
-        caveats.push("another rank needs more than rank 0, which alone ran".into());
+        caveats.push("another rank needs more than rank 0, the only one that ran".into());
     }
     caveats.extend(cases.iter().find_map(cut_short));
     caveats
@@ -50,9 +52,12 @@ fn cut_short(case: &Case) -> Option<String> {
     let (stack, steps) = (notes.cut_short?, notes.setup.as_ref()?.steps?);
     let iterations = count(steps, "iteration");
     Some(match case.marks.iter().any(|mark| mark.kind == MarkKind::Step) {
-        true => format!(
-            "later work needs more, such as validation or a longer batch: --steps ended the job after {iterations}"
-        ),
+        true => {
+            format!(
+                "later work needs more, such as validation or a longer batch: --steps ended the job after \
+                 {iterations}"
+            )
+        }
         false => format!(
             "it goes on to other work, such as training: no optimizer had stepped when --steps ended it, after at \
              least {iterations} of the loop at {}",
@@ -110,26 +115,30 @@ fn sentence(guess: Guess, places: &str) -> String {
              computed, at {places}"
         ),
         Guess::Branch => format!(
-            "real values lead it another way, as in early stopping: it branches on a value that was not \
+            "real values take another branch, as in early stopping: it branches on a value that was not \
              computed, at {places}"
         ),
         Guess::CudnnWorkspaces => {
             format!(
-                "cuDNN's workspaces take the room: they are left out, and it first asks for one at {places}"
+                "cuDNN's workspaces need more than is left: they are not simulated, and the job first asks \
+                 for one at {places}"
             )
         }
         Guess::NcclBuffers => {
-            "NCCL's buffers take the room: they are left out, and usually take 0.5 to 1 GiB for each rank"
+            "NCCL's buffers need more than is left: they are not simulated, and usually take 0.5 to 1 GiB \
+             for each rank"
                 .into()
         }
         Guess::SolverWorkspaces => {
             format!(
-                "cuSOLVER's workspaces take the room: they are left out, and it first asks for one at {places}"
+                "cuSOLVER's workspaces need more than is left: they are not simulated, and the job first \
+                 asks for one at {places}"
             )
         }
         Guess::FftWorkspaces => {
             format!(
-                "cuFFT's workspaces take the room: they are left out, and it first asks for one at {places}"
+                "cuFFT's workspaces need more than is left: they are not simulated, and the job first asks \
+                 for one at {places}"
             )
         }
     }

@@ -10,7 +10,8 @@ use crate::text::{self, count, inert, size};
 use crate::verdict::Verdict;
 
 /// For every view of such a trace.
-pub const NOTICE: &str = "this is a dry run on a simulated GPU, not a measurement: the allocator is PyTorch's own, but no kernel ran";
+pub const NOTICE: &str = "this is a dry run on a simulated GPU, not a measurement: the allocator is \
+    PyTorch's own, but no kernel ran";
 
 /// For when the job starts.
 pub fn warning(setup: &DryRunSetup) -> String {
@@ -120,7 +121,7 @@ fn answer(judgement: &DryRunJudgement, processes: &[&Process], has_caveats: bool
         (Fit::Unknown, None, Some(_)) => how("was ended by a signal".into()),
         (Fit::Unknown, None, None) => how("has not ended".into()),
     };
-    answer + if has_caveats { ". On a GPU it may go otherwise, if" } else { "" }
+    answer + if has_caveats { ". On a real GPU the result may differ, if" } else { "" }
 }
 
 fn in_short(fit: Fit, search: Option<SearchResult>, caveats: &[String]) -> String {
@@ -144,7 +145,7 @@ fn found_by_search(search: SearchResult) -> String {
         }
     };
     format!(
-        "{found} ({}). This report is of {}.",
+        "{found} ({}). This report is for {}.",
         count(trials.into(), "trial"),
         largest_fitting.unwrap_or(low)
     )

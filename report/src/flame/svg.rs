@@ -45,7 +45,7 @@ impl Flamegraph {
     /// The bad run's live set, coloured by how it differs from the good run's.
     pub fn against(bad: &LiveSet, good: &LiveSet, good_name: &str) -> Self {
         let title = format!(
-            "{}, {} beside {good_name}",
+            "{}, {} compared with {good_name}",
             bad.heading(),
             text::change(good.usage.bytes(), bad.usage.bytes())
         );

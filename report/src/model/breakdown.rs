@@ -275,7 +275,7 @@ impl<'a> WorkReport<'a> {
         }
     }
 
-    /// "backward of step 2, in lm_head (Linear), by MmBackward0".
+    /// "in the backward pass of step 2, in lm_head (Linear), by MmBackward0".
     pub fn place(&self) -> Option<String> {
         let work = &self.source;
         let step = work.step.map(|step| format!(" of step {}", grouped(step))).unwrap_or_default();
@@ -310,7 +310,9 @@ impl<'a> GroupReport<'a> {
         let description = match (module, maker) {
             (Some(module), Some(maker)) => format!("{maker} in {module}"),
             (Some(module), None) => module,
-            (None, _) if group.role == Role::Workspaces => "cuBLAS's, cuDNN's or a kernel's own".into(),
+            (None, _) if group.role == Role::Workspaces => {
+                "scratch memory of cuBLAS, cuDNN or a kernel".into()
+            }
             (None, Some(node)) if work.node.is_some() => node,
             (None, maker) => {
                 let held =

@@ -137,7 +137,7 @@ fn gaps(cache: &CacheReport, lines: &mut Vec<String>) {
         let pin = segment.pinned_by.first().map(|pin| {
             let site = text::site(pin.site.map(|site| site.frame));
             format!(
-                ", pinned by {} from {site} ({})",
+                ", kept reserved by {} from {site} ({})",
                 size(pin.bytes),
                 text::shortened(&inert(&pin.held_by), 60)
             )
@@ -145,7 +145,10 @@ fn gaps(cache: &CacheReport, lines: &mut Vec<String>) {
         lines.push(format!("    {}{}", segment.room(), pin.unwrap_or_default()));
     }
     if cache.deferred_bytes > 0 {
-        lines.push(format!("  {} was freed, and waited for another stream", size(cache.deferred_bytes)));
+        lines.push(format!(
+            "  {} was freed, but could not be reused until another stream caught up",
+            size(cache.deferred_bytes)
+        ));
     }
 }
 

@@ -146,11 +146,12 @@ fn notices(what_if: &WhatIf, scenarios: &[Scenario], memory: Option<u64>) -> Vec
     match (what_if.card_knowledge(), what_if.card().unavailable_bytes) {
         (CardKnowledge::Known, 0) => {}
         (CardKnowledge::Known, bytes) => notices.push(format!(
-            "each card includes {} for CUDA's context and other processes, as in this run",
+            "each card size includes {} for CUDA's context and other processes, as in this run",
             size(bytes)
         )),
         _ => notices.push(
-            "the cards leave out CUDA's context, which the trace does not have; add about 0.5 GiB".into(),
+            "the card sizes leave out CUDA's context, whose size the trace does not have; add about 0.5 GiB"
+                .into(),
         ),
     }
     if what_if.card_knowledge() == CardKnowledge::Unknown && memory.is_none() {
@@ -167,7 +168,8 @@ fn notices(what_if: &WhatIf, scenarios: &[Scenario], memory: Option<u64>) -> Vec
     }
     if what_if.sets_own_settings() {
         notices.push(
-            "the job changes the allocator's settings itself, which overrides the variable from there on"
+            "the job changes the allocator's settings itself, which overrides PYTORCH_CUDA_ALLOC_CONF from \
+             there on"
                 .into(),
         );
     }

@@ -5,7 +5,7 @@ use crate::fixes::FixReport;
 use crate::markdown::MarkdownWriter;
 use crate::text::{self, WIDTH, card_size, inert, size};
 
-const SETTING_HEADS: [&str; 3] = ["Peak reserve", "Smallest card", "Result"];
+const SETTING_HEADS: [&str; 3] = ["Max reserved", "Smallest card", "Result"];
 const CHANGE_HEADS: [&str; 3] = ["Saves", "Peak live", "Result"];
 const CHANGES_TITLE: &str = "Changes to the job (estimates)";
 
@@ -48,13 +48,15 @@ impl WhatIfReport<'_> {
 
     fn opening(&self) -> Vec<String> {
         let recorded = size(self.recorded.peak_reserved_bytes);
-        let failure = if self.recorded.out_of_memory { ", and the failure" } else { "" };
+        let failure = if self.recorded.out_of_memory { " and the out-of-memory error" } else { "" };
         let mut sentences = vec![match self.reproduced {
             true => format!(
-                "The replay reproduced the recorded reserve after every event, its peak of {recorded}{failure}."
+                "The replay reproduced the job's reserved memory after every event, including its peak of \
+                 {recorded}{failure}."
             ),
             false => format!(
-                "The replay's reserve differs from the recorded one: it peaks at {}, and the run's at {recorded}.",
+                "The replay's reserved memory differs from the job's: it peaks at {}, and the job's at \
+                 {recorded}.",
                 size(self.recorded.replayed_peak_reserved_bytes)
             ),
         }];

@@ -67,155 +67,275 @@ fn joined(names: &[String]) -> String {
 
 fn sentence(fix: &Fix, subjects: &[String]) -> String {
     let name = joined(subjects);
-    match fix {
-        Fix::StoreOnCpu(_) => format!(
-            "Store .detach().cpu() or .item() in {name}, or clear, pop or limit the entries when you no longer need their tensors."
+    let text = match fix {
+        Fix::StoreOnCpu(_) => &format!(
+            "Store .detach().cpu() or .item() in {name}, or clear, pop or limit the entries when you no \
+             longer need their tensors."
         ),
-        Fix::StoreNumbers => "Keep numbers with .item(), not as tensors, if the job runs for millions of steps.".into(),
-        Fix::CloneViews(_) => format!("These are small views that keep whole blocks: store a .clone() or .cpu() of each in {name}."),
-        Fix::DropModels(_) => {
-            format!("Move each model to the CPU with .cpu() before it goes into {name}, and drop its optimizer; or keep only its score.")
+        Fix::StoreNumbers => {
+            "Keep numbers with .item(), not as tensors, if the job runs for millions of steps."
         }
-        Fix::Truncate(_) => format!("Reset or truncate {name} now and then, or gather it on the CPU with .cpu()."),
-        Fix::Detach(_) => format!("Detach what goes into {name}, with .detach() or .item(), or compute it under torch.no_grad()."),
+        Fix::CloneViews(_) => &format!(
+            "These are small views, and each keeps its whole base tensor alive: store a .clone() or .cpu() \
+             of each in {name}."
+        ),
+        Fix::DropModels(_) => &format!(
+            "Move each model to the CPU with .cpu() before it goes into {name}, and drop its optimizer; or \
+             keep only its score."
+        ),
+        Fix::Truncate(_) => {
+            &format!("Reset or truncate {name} now and then, or gather it on the CPU with .cpu().")
+        }
+        Fix::Detach(_) => &format!(
+            "Detach what goes into {name}, with .detach() or .item(), or compute it under torch.no_grad()."
+        ),
         Fix::DisableGrad => {
-            "If no backward is to follow, run the model under torch.no_grad() or torch.inference_mode(); model.eval() does not turn autograd off.".into()
+            "If no backward pass follows, run the model under torch.no_grad() or torch.inference_mode(); \
+             model.eval() does not turn autograd off."
         }
-        Fix::NoMutableDefault => "A default argument is shared by all calls: default to None, and make the container inside.".into(),
-        Fix::UnregisterAtexit => "Call atexit.unregister for each object that is done, or register through a weak reference.".into(),
-        Fix::LowerLimit(_) => format!("Lower the limit of {name}, or store .detach().cpu() in it."),
-        Fix::Library(remedy, _) => self::remedy(*remedy, &name),
+        Fix::NoMutableDefault => {
+            "A default argument is shared by all calls: default to None, and make the container inside."
+        }
+        Fix::UnregisterAtexit => {
+            "Call atexit.unregister for each object that you no longer need, or register through a weak \
+             reference."
+        }
+        Fix::LowerLimit(_) => &format!("Lower the limit of {name}, or store .detach().cpu() in it."),
+        Fix::Library(remedy, _) => &self::remedy(*remedy, &name),
         Fix::ReleaseLibraryObject { class: Some(class), package, .. } => {
             let of = if package.is_empty() { String::new() } else { format!("{package}'s ") };
-            format!("{name} ({of}{class}) keeps them: reset it by its own methods or make a new one now and then, or give it .detach().cpu() tensors.")
+            &format!(
+                "{name} ({of}{class}) keeps these tensors: reset it with its own methods, or make a new one \
+                 now and then, or give it .detach().cpu() tensors."
+            )
         }
         Fix::ReleaseLibraryObject { class: None, package, .. } => {
             let who = if package.is_empty() { "A library's call" } else { package };
-            format!("{who} keeps them in {name}: give it less at a time or tensors on the CPU, or look for its own way to clear them. If it is your code, pass --own.")
+            &format!(
+                "{who} keeps these tensors in {name}: pass it less data at a time, or CPU tensors, or look \
+                 for its own way to clear them. If it is your code, pass --own."
+            )
         }
-        Fix::BreakCycle { link: Some(link) } => {
-            format!("Break the cycle at {link}, with a weakref or by setting it to None, or call gc.collect() after each iteration.")
+        Fix::BreakCycle { link: Some(link) } => &format!(
+            "Break the cycle at {link}, with a weakref or by setting it to None, or call gc.collect() after \
+             each iteration."
+        ),
+        Fix::BreakCycle { link: None } => {
+            "Call gc.collect() once the objects are no longer needed, or break the cycle with a weakref."
         }
-        Fix::BreakCycle { link: None } => "Call gc.collect() once the objects are no longer needed, or break the cycle with a weakref.".into(),
-        Fix::CollectCycle { class, package } => {
-            format!("Call gc.collect() once the {class} is no longer needed: the cycle is inside {package}, so del alone does not free it.")
-        }
-        Fix::SaveForBackward => SAVE_FOR_BACKWARD.into(),
-        Fix::Native(owner) => native(*owner).into(),
+        Fix::CollectCycle { class, package } => &format!(
+            "Call gc.collect() once the {class} is no longer needed: the cycle is inside {package}, so del \
+             alone does not free it."
+        ),
+        Fix::SaveForBackward => SAVE_FOR_BACKWARD,
+        Fix::Native(owner) => native(*owner),
         Fix::Delete { variables, then_collect } => {
             let collect = if *then_collect { " and call gc.collect()" } else { "" };
-            format!("After its last use, del {}{collect}, or move that work into a function of its own.", names(variables).join(", "))
+            &format!(
+                "After its last use, del {}{collect}, or move that work into a function of its own.",
+                names(variables).join(", ")
+            )
         }
         Fix::LoadOnCpu { holders } if holders.is_empty() => {
-            "Load with map_location=\"cpu\": load_state_dict then copies each tensor into place.".into()
+            "Load with map_location=\"cpu\": load_state_dict then copies each tensor into place."
         }
-        Fix::LoadOnCpu { holders } => format!("Load with map_location=\"cpu\", or del {} after load_state_dict.", names(holders).join(", ")),
+        Fix::LoadOnCpu { holders } => &format!(
+            "Load with map_location=\"cpu\", or del {} after load_state_dict.",
+            names(holders).join(", ")
+        ),
         Fix::LeaveExceptBlock => {
-            "Keep str(error), not the exception, and go on outside the except block; or call traceback.clear_frames.".into()
+            "Keep str(error), not the exception, and go on outside the except block; or call \
+             traceback.clear_frames."
         }
-        Fix::ClearAttribute(_) => format!("After their last use, set {name} to None, or store .cpu() tensors there."),
-        Fix::ClearAfterEvaluation(_) => format!("Clear {name} as soon as the validation has ended, or store .cpu() tensors in it."),
-        Fix::DropOptimizerState(_) => format!("When the training is over, del the optimizer, or free its state with {name}.state.clear()."),
-        Fix::DropEarlierModel => "Before the next model is made, set the earlier one and its optimizer to None, or move it to the CPU.".into(),
-        Fix::DropOptimizer(_) => format!("When the model goes, del {name} too, and any scheduler that has it."),
-        Fix::MoveModelToCpu(_) => format!("Move {name} to the CPU with .cpu() until it is needed."),
-        Fix::ClearGradients => "Call optimizer.zero_grad(set_to_none=True) after the last step, before this work starts.".into(),
-        Fix::DisableAutocastCache => "Pass cache_enabled=False to autocast, or convert the weights to half precision.".into(),
-        Fix::DeleteFinishedTrainer(_) => format!("Before the next Trainer starts, del {name} and call gc.collect()."),
-        Fix::MoveToCpuUntilNeeded(_) => format!("Store .detach().cpu() in {name}, or use it and del it before the next phase starts."),
-        Fix::ClearAfterTest(_) => format!("Clear {name} at the end of the test, or keep .cpu() tensors in it."),
+        Fix::ClearAttribute(_) => {
+            &format!("After their last use, set {name} to None, or store .cpu() tensors there.")
+        }
+        Fix::ClearAfterEvaluation(_) => {
+            &format!("Clear {name} as soon as the validation has ended, or store .cpu() tensors in it.")
+        }
+        Fix::DropOptimizerState(_) => &format!(
+            "When the training is over, del the optimizer, or free its state with {name}.state.clear()."
+        ),
+        Fix::DropEarlierModel => {
+            "Before the next model is made, set the earlier one and its optimizer to None, or move it to \
+             the CPU."
+        }
+        Fix::DropOptimizer(_) => &format!(
+            "When you delete the model, del {name} too, and any learning-rate scheduler that refers to it."
+        ),
+        Fix::MoveModelToCpu(_) => &format!("Move {name} to the CPU with .cpu() until it is needed."),
+        Fix::ClearGradients => {
+            "Call optimizer.zero_grad(set_to_none=True) after the last step, before the code that ran out \
+             of memory."
+        }
+        Fix::DisableAutocastCache => {
+            "Pass cache_enabled=False to autocast, or convert the weights to half precision."
+        }
+        Fix::DeleteFinishedTrainer(_) => {
+            &format!("Before the next Trainer starts, del {name} and call gc.collect().")
+        }
+        Fix::MoveToCpuUntilNeeded(_) => {
+            &format!("Store .detach().cpu() in {name}, or use it and del it before the next phase starts.")
+        }
+        Fix::ClearAfterTest(_) => {
+            &format!("Clear {name} at the end of the test, or keep .cpu() tensors in it.")
+        }
         Fix::FindHolder => {
-            "Find what keeps this line's tensors after their iteration, and store .detach().cpu() there; a longer trace with holders names it.".into()
+            "Find what keeps this line's tensors after their iteration, and store .detach().cpu() there; a \
+             longer run under gpuleak trace may name it."
         }
-        Fix::TraceLonger => "Trace for longer, until it is clear whether it levels off.".into(),
-        Fix::TraceAgain => "Trace it again, and see the notes for why events were lost.".into(),
-        Fix::RecordRequestedFrees => "Record it again with free_requested events, or use gpuleak trace.".into(),
-        Fix::RaiseMaxSize => "Nothing to change if it is emptied regularly; a larger --max-size would show that.".into(),
-        Fix::ReuseStream => "Make one stream outside the loop, and reuse that same stream.".into(),
-        Fix::ReusePinnedBuffers => "Reuse a few pinned buffers, and keep what lasts in ordinary CPU tensors, without pin_memory or non_blocking.".into(),
-        Fix::FreeInOwnCode => "Free it before the iteration ends, on every path, or allocate it once outside the loop.".into(),
-        Fix::ReleaseFromLibrary(library) => format!(
+        Fix::TraceLonger => "Trace for longer, until it is clear whether it levels off.",
+        Fix::TraceAgain => "Trace it again, and see the notes for why events were lost.",
+        Fix::RecordRequestedFrees => "Record it again with free_requested events, or use gpuleak trace.",
+        Fix::RaiseMaxSize => {
+            "Nothing to change if it is emptied regularly; a larger --max-size would show that."
+        }
+        Fix::ReuseStream => "Make one stream outside the loop, and reuse that same stream.",
+        Fix::ReusePinnedBuffers => {
+            "Reuse a few pinned buffers, and keep long-lived data in ordinary CPU tensors, without \
+             pin_memory or non_blocking."
+        }
+        Fix::FreeInOwnCode => {
+            "Free it before the iteration ends, on every code path, or allocate it once outside the loop."
+        }
+        Fix::ReleaseFromLibrary(library) => &format!(
             "Release or destroy what this line gets from {}, or make it once outside the loop.",
             library.as_deref().unwrap_or("its library")
         ),
-        Fix::WaitForStream => "Make the allocating stream wait for the other one with wait_stream, in place of record_stream.".into(),
-        Fix::LoadOnOwnDevice(own) => {
-            format!("Load with map_location=\"cpu\" or \"cuda:{own}\": without it, tensors go back to the GPU that saved them.")
+        Fix::WaitForStream => {
+            "Make the allocating stream wait for the other one with wait_stream, in place of record_stream."
         }
-        Fix::SetDeviceFirst { own, in_thread: true } => {
-            format!("Each thread starts on GPU 0: call torch.cuda.set_device({own}) in this one too, or name the device as \"cuda:{own}\".")
-        }
+        Fix::LoadOnOwnDevice(own) => &format!(
+            "Load with map_location=\"cpu\" or \"cuda:{own}\": without it, tensors go back to the GPU that \
+             saved them."
+        ),
+        Fix::SetDeviceFirst { own, in_thread: true } => &format!(
+            "Each thread starts on GPU 0: call torch.cuda.set_device({own}) in this one too, or name the \
+             device as \"cuda:{own}\"."
+        ),
         Fix::SetDeviceFirst { in_thread: false, .. } => {
-            "Call torch.cuda.set_device(local_rank) before the first use of CUDA, and name no other GPU.".into()
+            "Call torch.cuda.set_device(local_rank) before the first use of CUDA, and do not refer to any \
+             other GPU."
         }
-        Fix::LargestBatchFirst => "Run the largest batch first, or pad batches to a few sizes.".into(),
-        Fix::Allocator(setting) => allocator(*setting).into(),
-        Fix::Setting { .. } => "Of the allocator's settings, a replay shows that this helps most:".into(),
-        Fix::DelayOptimizerState => "Keep the optimizer's state on the CPU until the first step, or lower the first step's peak.".into(),
-        Fix::FreeBeforePeak => "Free what the site makes before the peak, or make it on the CPU.".into(),
-        Fix::NotReplayed => "The replay did not fail as the job did, so whether that is enough is unknown.".into(),
-        Fix::NothingIfExpected => "Nothing to change, if the job expects this error.".into(),
-        Fix::FixCauseFirst { kind, bytes } => format!("Fix the {} finding first: its {} took the room.", kind.name(), size(*bytes)),
-        Fix::ShrinkRequest => "Make this one tensor smaller: work on it in chunks, or use a smaller batch or a shorter input.".into(),
+        Fix::LargestBatchFirst => "Run the largest batch first, or pad batches to a few sizes.",
+        Fix::Allocator(setting) => allocator(*setting),
+        Fix::Setting { .. } => "In a replay of the trace, this allocator setting helps most:",
+        Fix::DelayOptimizerState => {
+            "Keep the optimizer's state on the CPU until the first step, or lower the first step's peak."
+        }
+        Fix::FreeBeforePeak => "Free this line's tensors before the peak, or make them on the CPU.",
+        Fix::NotReplayed => {
+            "gpuleak's replay of the trace did not run out of memory as the job did, so whether that is \
+             enough is unknown."
+        }
+        Fix::NothingIfExpected => "Nothing to change, if the job expects this error.",
+        Fix::FixCauseFirst { kind, bytes } => {
+            &format!("Fix the {} finding first: its {} filled the memory.", kind.name(), size(*bytes))
+        }
+        Fix::ShrinkRequest => {
+            "Make this one tensor smaller: work on it in chunks, or use a smaller batch or a shorter input."
+        }
         Fix::ShrinkWeights => {
-            "The weights take the room, whatever the batch: load them in half precision (bfloat16), quantize them, or split or offload the model.".into()
+            "The weights fill the memory at any batch size: load them in half precision (bfloat16), \
+             quantize them, or split or offload the model."
         }
         Fix::ShrinkOptimizerState => {
-            "Weights, gradients and optimizer state take the room, whatever the batch: use an optimizer with less state (SGD, Adafactor, 8-bit Adam), foreach=False, train fewer weights (LoRA), or shard them (FSDP).".into()
+            "Weights, gradients and optimizer state fill the memory at any batch size: use an optimizer \
+             with less state (SGD, Adafactor, 8-bit Adam), pass it foreach=False, train fewer weights \
+             (LoRA), or shard them (FSDP)."
         }
         Fix::ShrinkLogits => {
-            "The logits and the loss's copies of them take the room: use a smaller batch with gradient accumulation, or shorter sequences, or compute the loss in chunks.".into()
+            "The logits and the loss's copies of them fill the memory: use a smaller batch with gradient \
+             accumulation, or shorter sequences, or compute the loss in chunks."
         }
         Fix::ShrinkActivations => {
-            "Activations take the room: use a smaller batch with gradient accumulation, mixed precision, or activation checkpointing.".into()
+            "Activations fill the memory: use a smaller batch with gradient accumulation, mixed precision, \
+             or activation checkpointing."
         }
-        Fix::ShrinkBatch => "What was live does not fit: use a smaller batch, work in chunks, or use half precision.".into(),
-    }
+        Fix::ShrinkBatch => {
+            "The live tensors do not fit: use a smaller batch, work in chunks, or use half precision."
+        }
+    };
+    text.into()
 }
 
 fn remedy(remedy: Remedy, name: &str) -> String {
-    match remedy {
-        Remedy::FreeAccelerator => {
-            format!("An Accelerator keeps all that it has prepared: call {name}.free_memory() when a model is done.")
-        }
+    let text = match remedy {
+        Remedy::FreeAccelerator => &format!(
+            "An Accelerator keeps all that it has prepared: call {name}.free_memory() when a model is done."
+        ),
         Remedy::AccumulateEvaluationOnCpu => {
-            "The Trainer gathers every batch's predictions on the GPU: set eval_accumulation_steps, or pass a preprocess_logits_for_metrics that keeps only what you need.".into()
+            "The Trainer gathers every batch's predictions on the GPU: set eval_accumulation_steps, or pass \
+             a preprocess_logits_for_metrics that keeps only what you need."
         }
-        Remedy::StartNewKeyValueCache => format!("Start each request with a new cache in place of {name}, or crop() it."),
-        Remedy::KeepPartOfModelOutput => {
-            format!("A model's output also holds its scores, hidden states and cache: store only the field that you need in {name}, with .detach().cpu().")
+        Remedy::StartNewKeyValueCache => {
+            &format!("Start each request with a new cache in place of {name}, or crop() it.")
         }
-        Remedy::DeleteAdapter => "Call delete_adapter(name) on the PEFT model when an adapter is done, or unload() it.".into(),
-        Remedy::ResetMetric => {
-            format!("A metric keeps every update until it is reset: call {name}.reset() after each compute(), and update it with .detach() tensors.")
+        Remedy::KeepPartOfModelOutput => &format!(
+            "A model's output also holds its scores, hidden states and cache: store only the field that you \
+             need in {name}, with .detach().cpu()."
+        ),
+        Remedy::DeleteAdapter => {
+            "Call delete_adapter(name) on the PEFT model when an adapter is done, or unload() it."
         }
-        Remedy::DetachLoggedValue => "Pass self.log a number or a .detach() tensor, and use the same names in every step.".into(),
+        Remedy::ResetMetric => &format!(
+            "A metric keeps every update until it is reset: call {name}.reset() after each compute(), and \
+             update it with .detach() tensors."
+        ),
+        Remedy::DetachLoggedValue => {
+            "Pass self.log a number or a .detach() tensor, and use the same names in every step."
+        }
         Remedy::WritePredictionsPerBatch => {
-            "Call predict with return_predictions=False and a BasePredictionWriter, or return .cpu() tensors from predict_step.".into()
+            "Call predict with return_predictions=False and a BasePredictionWriter, or return .cpu() \
+             tensors from predict_step."
         }
-        Remedy::RemoveHook => "Call handle.remove() when you no longer need the hook, or register it only once.".into(),
-        Remedy::ReuseOptimizer => {
-            format!("{name} keeps every parameter that it was given, with its state: make a new optimizer when parameters are replaced, or update them in place.")
+        Remedy::RemoveHook => {
+            "Call handle.remove() when you no longer need the hook, or register it only once."
         }
-        Remedy::ClearLruCache => {
-            format!("The lru_cache of {name} keeps its arguments, self too, and its results: remove it, cache by plain values with a small maxsize, or call cache_clear().")
-        }
+        Remedy::ReuseOptimizer => &format!(
+            "{name} keeps every parameter that it was given, with its state: make a new optimizer when \
+             parameters are replaced, or update them in place."
+        ),
+        Remedy::ClearLruCache => &format!(
+            "The lru_cache of {name} keeps its arguments, self too, and its results: remove it, cache by \
+             plain values with a small maxsize, or call cache_clear()."
+        ),
         Remedy::RepeatLoaderWithoutCycle => {
-            "itertools.cycle saves every batch that it has given: use a generator with `while True: yield from loader` in its place.".into()
+            "itertools.cycle saves every batch that it has yielded: use a generator with `while True: yield \
+             from loader` in its place."
         }
-        Remedy::AdvanceTeesTogether => "itertools.tee saves what one copy has read and another has not: read them together, or del the unused one.".into(),
-        Remedy::DropFinishedFuture => {
-            format!("A finished future or task keeps its result: return .cpu() tensors from it, or remove (discard, pop) it from {name} when it is done.")
+        Remedy::AdvanceTeesTogether => {
+            "itertools.tee saves what one copy has read and another has not: read them together, or del the \
+             unused one."
         }
-        Remedy::BoundQueue => format!("Give {name} a maxsize and make sure that it is drained, or put .detach().cpu() tensors into it."),
-        Remedy::CloseGenerator => format!("A suspended generator keeps its variables: close() those in {name} that are done, or remove them."),
-        Remedy::KeepErrorText => {
-            format!("An exception keeps its frames' tensors: store str(error) in {name}, or call traceback.clear_frames on it.")
+        Remedy::DropFinishedFuture => &format!(
+            "A finished future or task keeps its result: return .cpu() tensors from it, or remove (discard, \
+             pop) it from {name} when it is done."
+        ),
+        Remedy::BoundQueue => &format!(
+            "Give {name} a maxsize and make sure that it is drained, or put .detach().cpu() tensors into it."
+        ),
+        Remedy::CloseGenerator => &format!(
+            "A suspended generator keeps its variables: close() those in {name} that are done, or remove \
+             them."
+        ),
+        Remedy::KeepErrorText => &format!(
+            "An exception keeps the local variables in its traceback: store str(error) in {name}, or call \
+             traceback.clear_frames on it."
+        ),
+        Remedy::LogPlainValues => {
+            "A log record keeps its arguments: log .item() or str() of a tensor, and not the tensor or an \
+             exception."
         }
-        Remedy::LogPlainValues => "A log record keeps its arguments: log .item() or str() of a tensor, and not the tensor or an exception.".into(),
-        Remedy::ResetMock => format!("A mock keeps the arguments of every call: call {name}.reset_mock(), or use a plain function."),
-        Remedy::DetachFinalizer => "weakref.finalize keeps its callback and arguments: give it none that refer to the object, or call its detach().".into(),
-    }
+        Remedy::ResetMock => &format!(
+            "A mock keeps the arguments of every call: call {name}.reset_mock(), or use a plain function."
+        ),
+        Remedy::DetachFinalizer => {
+            "weakref.finalize keeps its callback and arguments: make sure that those do not refer to the \
+             object, or call its detach()."
+        }
+    };
+    text.into()
 }
 
 fn native(owner: NativeOwner) -> &'static str {
@@ -231,7 +351,8 @@ fn native(owner: NativeOwner) -> &'static str {
             "Call wait() on each asynchronous collective, and destroy the groups that are done."
         }
         NativeOwner::Unknown | NativeOwner::Workspaces | NativeOwner::GraphOrExtension => {
-            "Check what the line's call keeps in C++: remove a hook on a tensor that refers to that tensor, or clear an extension's cache."
+            "Check what the line's call keeps in C++: remove a hook on a tensor that refers to that tensor, \
+             or clear an extension's cache."
         }
     }
 }
@@ -242,7 +363,7 @@ fn allocator(setting: ReserveSetting) -> &'static str {
             "Try adding expandable_segments:True to PYTORCH_CUDA_ALLOC_CONF, on PyTorch 2.1 or later."
         }
         ReserveSetting::AlreadyExpandable => {
-            "The segments are expandable already: allocate what lasts first, and on one stream."
+            "expandable_segments is on already: allocate long-lived tensors first, and on one stream."
         }
         ReserveSetting::SharePool => {
             "Share one pool among the CUDA graphs with pool=, or delete the graphs and pools that are done."

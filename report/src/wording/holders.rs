@@ -66,13 +66,13 @@ fn with_steps(mut text: String, steps: &[Step]) -> String {
 pub fn held_by(holder: &HeldBy) -> String {
     let owner = match holder {
         HeldBy::Path(found) => return path(found),
-        HeldBy::RunningBackward => return "likely saved for the running backward".into(),
+        HeldBy::RunningBackward => return "likely saved for the running backward pass".into(),
         HeldBy::NoPath(NativeOwner::Unknown) => return NO_PATH.into(),
         HeldBy::NoPath(NativeOwner::CustomFunction) => "likely a custom Function's ctx",
         HeldBy::NoPath(NativeOwner::GradientCycle) => "likely an autograd graph that a .grad refers back to",
-        HeldBy::NoPath(NativeOwner::AutocastCache) => "likely autocast's cache of casts",
+        HeldBy::NoPath(NativeOwner::AutocastCache) => "likely autocast's weight cache",
         HeldBy::NoPath(NativeOwner::ProcessGroup) => "likely a process group's pending work",
-        HeldBy::NoPath(NativeOwner::Workspaces) => "cuBLAS workspaces, by their size",
+        HeldBy::NoPath(NativeOwner::Workspaces) => "cuBLAS workspaces, judging by their size",
         HeldBy::NoPath(NativeOwner::GraphOrExtension) => {
             "likely an autograd graph or an extension that this line calls"
         }
@@ -83,7 +83,7 @@ pub fn held_by(holder: &HeldBy) -> String {
 /// "weights: model".
 pub fn holding(holding: &Holding) -> Option<String> {
     match (holding.role, holding.holder.as_ref().map(held_by)) {
-        (Some(Role::Workspace), _) => Some("cuBLAS workspace, by its size".into()),
+        (Some(Role::Workspace), _) => Some("cuBLAS workspace, judging by its size".into()),
         (Some(found), Some(holder)) => Some(format!("{}: {holder}", role(found))),
         (_, holder) => holder,
     }

@@ -20,7 +20,7 @@ pub fn setting_caveats(settings: &AllocatorSettings, recorded: &AllocatorSetting
     let all = [
         (
             !recorded.text().is_empty() && !settings.acts_like(recorded),
-            "The job has this variable set already. If its script does that, change it there.",
+            "The job already sets this environment variable. If the script itself sets it, change it there.",
         ),
         (
             settings.is_expandable && !recorded.is_expandable,
@@ -29,7 +29,8 @@ pub fn setting_caveats(settings: &AllocatorSettings, recorded: &AllocatorSetting
         ),
         (
             settings.has_max_split() && !recorded.has_max_split(),
-            "With max_split_size_mb, PyTorch calls cudaMalloc and cudaFree more often, which can slow each step.",
+            "With max_split_size_mb, PyTorch calls cudaMalloc and cudaFree more often, which can slow each \
+             step.",
         ),
         (
             settings.has_divisions() && !recorded.has_divisions(),
@@ -92,7 +93,7 @@ pub fn job_change(change: &JobChange, process: &Process) -> String {
             let site = text::site(site.map(|site| process.stacks.frame(site)));
             format!("Fix the {} finding at {site}", kind.name())
         }
-        JobChange::NoGrad => "Run the forwards that no backward follows under torch.no_grad()".into(),
+        JobChange::NoGrad => "Use torch.no_grad() for forward passes that have no backward pass".into(),
         JobChange::FusedOptimizer => "Pass fused=True to the optimizer".into(),
         JobChange::Batch(batch) => batch_change(*batch),
         JobChange::Chunks(chunks) => {
@@ -104,7 +105,8 @@ pub fn job_change(change: &JobChange, process: &Process) -> String {
         }
         JobChange::ChunkedLoss(chunks) => {
             format!(
-                "Compute the output layer and the loss in chunks ({chunks}), each under torch.utils.checkpoint"
+                "Compute the output layer and the loss in chunks ({chunks}), each under \
+                 torch.utils.checkpoint"
             )
         }
         JobChange::EightBitOptimizer => "Use an 8-bit optimizer, such as bitsandbytes' AdamW8bit".into(),
@@ -120,7 +122,7 @@ fn batch_change(Batch { size, recorded_size, is_counted }: Batch) -> String {
     match is_counted {
         true => format!("Use a {kind} batch, of at most {size} in place of {recorded_size}"),
         false => format!(
-            "Use a {kind} batch, of at most {}% of its size",
+            "Use a {kind} batch, of at most {}% of the current size",
             size.saturating_mul(100) / recorded_size
         ),
     }
@@ -138,36 +140,48 @@ pub fn reach(reach: Reach) -> &'static str {
 
 /// A clause that follows "because".
 pub fn inexactness(reason: Inexactness) -> String {
-    match reason {
-        Inexactness::NotReproduced => "the replay did not reproduce the recorded reserve".into(),
-        Inexactness::DeferredFrees => "blocks waited for other streams, for a time that is not recorded".into(),
-        Inexactness::Thinned => "the trace was thinned by --max-size".into(),
-        Inexactness::Attached => "gpuleak was attached in mid-run, so the cache's earlier state is unknown".into(),
-        Inexactness::StartsInMidRun => "the snapshot's history starts in mid-run".into(),
-        Inexactness::LostEvents => "events were lost".into(),
-        Inexactness::CutShort => "the trace stops before the job did".into(),
-        Inexactness::Abridged { skipped_events } => {
-            format!("the run is long, and {} between its start, peak and end were skipped", count(skipped_events, "event"))
+    let text = match reason {
+        Inexactness::NotReproduced => "the replay did not reproduce the job's reserved memory",
+        Inexactness::DeferredFrees => "blocks waited for other streams, for a time that is not recorded",
+        Inexactness::Thinned => "old events were thinned out of the trace to stay under --max-size",
+        Inexactness::Attached => "gpuleak was attached in mid-run, so the cache's earlier state is unknown",
+        Inexactness::StartsInMidRun => "the snapshot's history starts in mid-run",
+        Inexactness::LostEvents => "events were lost",
+        Inexactness::CutShort => "the trace stops before the job did",
+        Inexactness::Abridged { skipped_events } => &format!(
+            "the run is long, and {} between its start, peak and end were skipped",
+            count(skipped_events, "event")
+        ),
+        Inexactness::NoRequestedSizes => {
+            "the trace has only the rounded sizes of blocks, and not the requested ones"
         }
-        Inexactness::NoRequestedSizes => "the trace has the blocks' sizes, and not those that were asked for".into(),
-        Inexactness::InferredEmpties => "memory went back to the driver for no recorded reason, which is taken for empty_cache()".into(),
+        Inexactness::InferredEmpties => {
+            "memory went back to the driver for no recorded reason, which gpuleak assumes was empty_cache()"
+        }
         Inexactness::SurvivedFailures => {
-            "the job went on after a failed allocation, and with more room it would have gone another way".into()
+            "the job went on after a failed allocation, and with more memory it would have behaved \
+             differently"
         }
         Inexactness::Completed(Completion::EarlierIteration { sizes_vary: true }) => {
-            "the iteration that failed was completed from one with other sizes, and a later batch can be larger still".into()
+            "the rest of the failed iteration is modelled on an earlier one with other tensor sizes, and a \
+             later batch can be larger still"
         }
         Inexactness::Completed(Completion::EarlierIteration { sizes_vary: false }) => {
-            "the iteration that failed was completed from the one before it".into()
+            "the rest of the failed iteration is modelled on the one before it"
         }
         Inexactness::Completed(Completion::StateToCome) => {
-            "the step that failed was completed from the gradients and optimizer state that were still to come".into()
+            "the rest of the failed step is modelled on the gradients and optimizer state that it had yet \
+             to allocate"
         }
         Inexactness::Completed(Completion::Unknown) => {
-            "the trace ends at the failure, and what the job would have needed after it is at most partly known".into()
+            "the trace ends at the failure, and what the job would have needed after it is at most partly \
+             known"
         }
-        Inexactness::FindingLeftOut => "when a finding's blocks would go once it is fixed is inferred".into(),
-    }
+        Inexactness::FindingLeftOut => {
+            "gpuleak has to infer when the memory would be freed once the finding is fixed"
+        }
+    };
+    text.into()
 }
 
 pub fn peak_effect(finding: &Finding) -> Option<String> {
@@ -177,7 +191,7 @@ pub fn peak_effect(finding: &Finding) -> Option<String> {
     let peak = match measure {
         Measure::Live if past_failure => "the peak that the job needs",
         Measure::Live => "the peak",
-        Measure::Reserved => "the peak reserve",
+        Measure::Reserved => "the peak of reserved memory",
         Measure::WithOutside => "the process's peak",
     };
     let before = size(before_bytes);
@@ -186,9 +200,13 @@ pub fn peak_effect(finding: &Finding) -> Option<String> {
     let effect = match after_bytes < before_bytes && after != before {
         true => format!("{subject} lowers {peak} from {before} to about {after}."),
         false if finding.sufficient_fixes.is_some() => {
-            format!("{subject} leaves {peak} at {before}, with smaller gaps.")
+            format!("{subject} leaves {peak} at {before}, but with less fragmentation.")
         }
-        false => format!("{subject} leaves {peak} at {before}, which is reached without it."),
+        false => {
+            format!(
+                "{subject} leaves {peak} at {before}: the job reaches that peak even without this memory."
+            )
+        }
     };
     Some(match finding.inexactness.first() {
         Some(&reason) => format!("{effect} That is an estimate, because {}.", inexactness(reason)),
@@ -200,7 +218,7 @@ fn effect_without_replay(finding: &Finding) -> Option<String> {
     let bytes = size(finding.bytes);
     Some(match finding.kind {
         _ if finding.sufficient_fixes.is_some() => "No change that was tried lowers the peak enough.".into(),
-        _ if finding.is_failure() => "The request that failed is no part of the peak.".into(),
+        _ if finding.is_failure() => "The failed allocation does not count towards the peak.".into(),
         _ if finding.memory == Some(Memory::Pinned) => {
             "It is on the host, so fixing it leaves the GPU's peak as it is.".into()
         }
@@ -209,10 +227,10 @@ fn effect_without_replay(finding: &Finding) -> Option<String> {
         }
         Kind::PeakShift => format!("Fixing it lowers the peak by up to {bytes}."),
         Kind::DeferredFree => {
-            format!("Fixing it leaves the live peak as it is, and lowers the reserve by about {bytes}.")
+            format!("Fixing it leaves the live peak as it is, and lowers reserved memory by about {bytes}.")
         }
         Kind::Fragmentation => {
-            format!("Fixing it leaves the live peak as it is, and lowers the reserve by up to {bytes}.")
+            format!("Fixing it leaves the live peak as it is, and lowers reserved memory by up to {bytes}.")
         }
         _ => return None,
     })

@@ -51,12 +51,12 @@ pub fn role_with_part(role: Role, part: Option<Part>) -> String {
 pub fn phase(phase: Phase, is_in_loss: bool) -> &'static str {
     match phase {
         Phase::Forward | Phase::Evaluation if is_in_loss => "the loss",
-        Phase::Forward => "a forward",
-        Phase::Backward => "backward",
+        Phase::Forward => "the forward pass",
+        Phase::Backward => "the backward pass",
         Phase::Optimizer => "the optimizer",
-        Phase::Evaluation => "evaluation (a forward without gradients)",
-        Phase::Loading => "the loading of a checkpoint",
-        Phase::Building => "the building of a model",
+        Phase::Evaluation => "evaluation (a forward pass without gradients)",
+        Phase::Loading => "checkpoint loading",
+        Phase::Building => "model construction",
     }
 }
 

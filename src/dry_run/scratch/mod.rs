@@ -52,8 +52,8 @@ impl Scratch {
             }
         }
         bail!(
-            "the job's writes cannot be kept from your files here ({:#}), and a checkpoint from a dry run is \
-             garbage; if the job saves nothing that matters, add --allow-writes",
+            "gpuleak cannot protect your files from the job's writes here ({:#}), and a checkpoint from a \
+             dry run is garbage; if the job saves nothing that matters, add --allow-writes",
             failure.unwrap_or(anyhow!("no temporary folder"))
         )
     }

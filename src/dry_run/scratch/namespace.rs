@@ -40,7 +40,11 @@ pub fn make(layers: &Path, shared: &Path, allow_writes: bool, words: &[OsString]
         tree.cover_all()?;
         warnings.extend(lack_of_room(layers));
         warnings.extend(tree.mount_that_splits(&folder).map(|mount| {
-            format!("{} is a mount, so the job cannot remove this folder's subfolders or rename files between them", mount.display())
+            format!(
+                "{} is a mount, so the job cannot remove this folder's subfolders or rename files between \
+                 them",
+                mount.display()
+            )
         }));
         mounts::bind(shared, &tree.inside(shared)).context("gpuleak's own folder cannot be shared")?;
         for service in NAME_SERVICES.map(Path::new).into_iter().filter(|service| service.is_dir()) {
@@ -50,7 +54,9 @@ pub fn make(layers: &Path, shared: &Path, allow_writes: bool, words: &[OsString]
         chdir(&folder).context("the current folder cannot be overlaid")?;
     }
     if was_writable && !is_writable(&folder) {
-        warnings.push("this folder's file system takes no overlay, so it is read-only for the job".into());
+        warnings.push(
+            "this folder's file system does not support overlayfs, so it is read-only for the job".into(),
+        );
     }
     print(&format!("{}\n", inert(&warnings.join("; "))))?;
     io::stdin().read_to_end(&mut Vec::new())?;

@@ -35,7 +35,8 @@ impl Tree {
             fs::create_dir(folder)?;
             fs::set_permissions(folder, Permissions::from_mode(0o755))?;
         }
-        tree.overlay(&probe, &probe).context("the kernel allows no overlay; Linux 5.11 and later do")?;
+        tree.overlay(&probe, &probe)
+            .context("the kernel does not allow overlayfs here; it needs Linux 5.11 or later")?;
         // A root has to be a mount.
         mounts::bind(&root, &root)?;
         Ok(tree)

@@ -16,6 +16,9 @@ use super::snapshot::{Action, Contents};
 
 /// The allocator rounds each request up to a multiple of it.
 const GRAIN: u64 = 512;
+const UNROUNDED: &str = "a snapshot's history has requested sizes, not rounded ones, so figures before its end \
+    can be a little below the allocator's";
+const NO_TIMES: &str = "the snapshot has no times, so its events are shown one microsecond apart";
 
 /// A ledger as it was before the history. The history's sizes become those of blocks.
 fn start(contents: &mut Contents) -> Ledger {
@@ -74,12 +77,10 @@ pub fn write(mut contents: Contents, out: impl Write) -> Result<()> {
     let mut writer = Writer::new(out)?;
     let first_us = contents.history.first().and_then(|entry| entry.time_us);
     if contents.history.iter().any(|entry| entry.action == Action::Free) {
-        contents.state(Fact::Notice("a snapshot's history has the sizes that were asked for, so figures before its end can be a little below the allocator's".into()));
-        first_us.is_none().then(|| {
-            contents.state(Fact::Notice(
-                "the snapshot has no times, so its events are shown one microsecond apart".into(),
-            ))
-        });
+        contents.state(Fact::Notice(UNROUNDED.into()));
+        if first_us.is_none() {
+            contents.state(Fact::Notice(NO_TIMES.into()));
+        }
     }
     contents.notes.iter().try_for_each(|note| writer.note(note))?;
     if ledger.position() > 0 {

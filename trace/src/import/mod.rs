@@ -40,7 +40,7 @@ pub fn as_trace(path: &Path) -> Result<Opened> {
         let mut unpacked = BufReader::new(budget.counting(MultiGzDecoder::new(input)));
         unpacked.fill_buf().context("the gzipped file is cut short or damaged")?;
         read(unpacked, &budget)?.ok_or(OtherFile::new(
-            "it is gzipped, and is no PyTorch snapshot; if it is a gpuleak trace, unpack it first",
+            "it is gzipped, and is not a PyTorch snapshot; if it is a gpuleak trace, unpack it first",
         ))?
     } else if let Some(document) = read(BufReader::new(budget.counting(input)), &budget)? {
         document

@@ -86,7 +86,7 @@ pub struct Contents {
 }
 
 fn no_snapshot() -> OtherFile {
-    OtherFile::new("it is no PyTorch memory snapshot, as torch.cuda.memory._dump_snapshot writes")
+    OtherFile::new("it is not a PyTorch memory snapshot, as torch.cuda.memory._dump_snapshot writes")
 }
 
 /// Without a C++ function's parameters.

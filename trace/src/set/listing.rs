@@ -128,10 +128,10 @@ pub fn notice_of_strays(names: &[String]) -> Option<String> {
     let listed = names[..names.len().min(LISTED_STRAYS)].join(", ");
     match names.len() {
         0 => None,
-        1 => Some(format!("skipped {listed}: it is no trace of this run")),
-        2..=LISTED_STRAYS => Some(format!("skipped {listed}: they are no traces of this run")),
+        1 => Some(format!("skipped {listed}: it is not a trace of this run")),
+        2..=LISTED_STRAYS => Some(format!("skipped {listed}: they are not traces of this run")),
         all => Some(format!(
-            "skipped {listed} and {}: they are no traces of this run",
+            "skipped {listed} and {}: they are not traces of this run",
             count((all - LISTED_STRAYS) as u64, "other file")
         )),
     }

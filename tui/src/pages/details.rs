@@ -13,11 +13,11 @@ use crate::theme::{QUIET, STRONG, USERS};
 const MARGIN: usize = 9;
 
 const HELP: [(&str, &str); 20] = [
-    ("Tab  1-7", "turn the page"),
-    ("↑ ↓  k j  g G", "choose a row; the first, the last"),
+    ("Tab  1-7", "switch pages"),
+    ("↑ ↓  k j  g G", "choose a row; go to the first or last row"),
     ("Enter  Esc", "details of a finding or a site, or zoom in; back"),
-    ("← →  h l  [ ]", "the mark before, the next (on the flamegraph, [ ] only)"),
-    ("{ }", "the same, past step and loop marks"),
+    ("← →  h l  [ ]", "previous or next mark (on the flamegraph, only [ ])"),
+    ("{ }", "the same, skipping step and loop marks"),
     (":  p", "go to a mark by its name; go to the peak"),
     ("Space", "pause, or follow the job again"),
     ("c", "compare with this moment from now on, or stop comparing"),
@@ -28,10 +28,10 @@ const HELP: [(&str, &str); 20] = [
     ("x  y", "draw the chart by time or by event; scale it to the card"),
     ("d", "the next device or process"),
     ("w", "save this view as an SVG"),
-    ("i", "type to the job"),
+    ("i", "send keys to the job"),
     ("q", "quit"),
     ("Mouse", "tabs, rows, headings, frames, the chart; Shift selects text"),
-    ("Marks", "· step or turn  f fabric  e epoch  l load  r resume"),
+    ("Marks", "· step or iteration  f fabric  e epoch  l load  r resume"),
     ("", "m yours  ! out of memory  x exit"),
 ];
 

@@ -174,7 +174,7 @@ impl App {
         let keys = match (&self.mode, &self.message, self.page) {
             (Mode::Quitting, ..) => {
                 return Line::styled(
-                    "The job is running.  s stop the job   g let it go on   Esc stay here",
+                    "The job is running.  s stop the job   g let it run   Esc stay here",
                     ALARM,
                 );
             }
@@ -189,12 +189,12 @@ impl App {
             }
             (.., Page::Overview) => "Enter details  ←→ marks  z zoom  x axis  Space pause  c compare",
             (.., Page::Sites) => "Enter details  s sort  / search  ←→ marks  c compare",
-            (.., Page::Flame) => "←↓↑→ walk  Enter zoom  Esc out  f fold  [ ] marks  w save",
+            (.., Page::Flame) => "←↓↑→ move  Enter zoom  Esc out  f fold  [ ] marks  w save",
             (.., Page::Segments) => "↑↓ choose  ←→ marks  p peak  w save",
             (.., Page::Roles) => "Enter open layers  ↑↓ choose  ←→ marks  p peak",
             (.., Page::Processes) => "Enter show  ↑↓ choose",
             (.., Page::Output) if self.control == Control::Launched => {
-                "↑↓ scroll  / search  i type to the job"
+                "↑↓ scroll  / search  i send keys to the job"
             }
             (.., Page::Output) => "↑↓ scroll  / search",
         };

@@ -51,7 +51,11 @@ impl App {
         canvas.rule(area, "Modules, each without its children", STRONG);
         let rows = self.module_rows();
         let Some(widest) = rows.first().map(|(row, _)| row.roles.total()) else {
-            return canvas.line(area, 1, Span::styled(" No module is known to have any of it.", QUIET));
+            return canvas.line(
+                area,
+                1,
+                Span::styled(" None of this memory is known to belong to an nn.Module.", QUIET),
+            );
         };
         let list = below(area, 1);
         canvas.list(list, 1, 0..rows.len(), self.row(), |index| {

@@ -83,7 +83,7 @@ impl App {
         let pin = chosen
             .pinned_by
             .as_ref()
-            .map_or("nothing in it is live".into(), |site| format!("pinned by {site}"));
+            .map_or("nothing in it is live".into(), |site| format!("kept reserved by {site}"));
         canvas.line(area, usize::from(area.height) - 2, format!("{}: {pin}", chosen.remark));
         canvas.line(
             area,

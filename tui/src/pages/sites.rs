@@ -38,7 +38,7 @@ impl App {
         let is_compared = self.picture.as_ref().is_some_and(|picture| picture.compared_with.is_some());
         let heads = [
             (Order::Bytes, if is_compared { "change" } else { "live" }),
-            (Order::Growth, "per turn"),
+            (Order::Growth, "per iter."),
             (Order::Blocks, "blocks"),
             (Order::Age, "age"),
             (Order::Place, "site"),

@@ -47,7 +47,8 @@ def explain_failed_import(error: BaseException) -> None:
     if found and symbol.lstrip("_").startswith(("cu", "nccl", "nv")):
         function = symbol.split(",")[0]
         refuse(
-            f"this PyTorch needs {function}, which gpuleak lacks; update gpuleak, or use an earlier PyTorch"
+            f"this PyTorch needs {function}, which gpuleak cannot simulate; "
+            "update gpuleak, or use an earlier PyTorch"
         )
 
 

@@ -76,11 +76,13 @@ impl Budget {
             "record it with a lower max_entries".into()
         } else if self.by_file() < self.by_content() {
             format!(
-                "that is {base} and {PER_FILE_BYTE} times the file's size, so if it is a PyTorch snapshot, unpack it first"
+                "the limit is {base} plus {PER_FILE_BYTE} times the file's size, so if it is a PyTorch \
+                 snapshot, unpack it first"
             )
         } else {
             format!(
-                "that is {base} and {} times what was read, which is more than a PyTorch snapshot needs",
+                "the limit is {base} plus {} times what was read, which is more than a PyTorch snapshot \
+                 needs",
                 self.per_unpacked_byte.get()
             )
         };
