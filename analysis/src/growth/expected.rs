@@ -1,6 +1,6 @@
 //! What rises in healthy jobs too, whatever its shape.
 
-use gpuleak_format::{Block, NextUse, Role, Root, StackId, Step};
+use gpuleak_format::{NextUse, Role, Root, StackId, Step};
 use gpuleak_libraries::Part;
 use gpuleak_libraries::{Activity, Purpose};
 use rustc_hash::FxHashSet;
@@ -39,9 +39,9 @@ impl Question<'_> {
             Some(Reason::Occasional)
         } else if self.is_among_requests() {
             Some(Reason::EndsWithCall)
-        } else if self.is_first_forward() {
+        } else if case.is_first_forward(pile) && !self.has_an_entry_for_each_rise() {
             Some(Reason::OneForward)
-        } else if self.is_of_failed_step() {
+        } else if case.is_of_failed_step(pile, self.fatal) {
             Some(Reason::AwaitsBackward)
         } else if self.replaces_older_blocks() {
             Some(Reason::Replacement)
@@ -65,38 +65,6 @@ impl Question<'_> {
         pile.history.rises < FEWEST_WEAK_RISES
             && pile.holders.is_unknown()
             && case.survey.scans.iter().any(has_all)
-    }
-
-    /// Whether a job that is about to train ran out of memory in a loop that chains one graph, as over its layers.
-    fn is_first_forward(&self) -> bool {
-        let Self { case, pile, .. } = *self;
-        let newest = *pile.filled().end();
-        let is_cut = case
-            .marks
-            .iter()
-            .any(|mark| mark.is_failure_on(pile.device()) && (newest..=pile.died).contains(&mark.position));
-        pile.holders.is_in_graph
-            && !self.has_an_entry_for_each_rise()
-            && is_cut
-            && !case.survey.has_backward(0..newest)
-            && case.survey.scans.iter().any(|scan| scan.scan.met_optimizer)
-    }
-
-    /// Whether it is the graph of a step that ran out of memory, and that a loop was building, as over time steps.
-    fn is_of_failed_step(&self) -> bool {
-        let Self { case, pile, fatal } = *self;
-        let Some(position) = fatal.map(|failure| failure.mark.position) else { return false };
-        // The loop's outputs are no saved tensors, so they go only after the backward.
-        let mut in_loop = case.survey.loops.stacks_in(pile.history.unit.within);
-        let is_trained = in_loop.any(|stack| case.survey.saved_tensors.passes_until_freed(stack).is_some());
-        let awaits_backward = |block: &&Block| {
-            let has_graph =
-                pile.holders.is_in_graph || case.process.catalog.flags(block.details).is_differentiable;
-            let is_new = is_trained && case.backwards_outlived(block, position, fatal) == 0;
-            has_graph && (is_new || case.awaits_backward(block, position, fatal))
-        };
-        let awaiting = pile.members.iter().map(|life| &life.block).filter(awaits_backward);
-        pile.died >= position && MOST.is_reached(total(awaiting.map(|block| block.size)), pile.bytes.max(1))
     }
 
     /// As when a loop converts each weight: about as many older blocks went while it rose, and as many bytes.

@@ -115,19 +115,9 @@ impl Question<'_> {
             Shape::Growing if !pile.is_in_minor_loop && (!lingers || self.is_the_job()) => Some(LEAK),
             Shape::Emptied { .. } if is_used || may_await_backward => None,
             Shape::LevelledOff { .. } if is_used => None,
-            _ if self.was_freed_by_backward() => Some(Ruling::Dismissed(Reason::UsedByBackward)),
+            _ if case.was_freed_by_backward(pile) => Some(Ruling::Dismissed(Reason::UsedByBackward)),
             _ => Some(waste(Evidence::GraphsWithoutBackward)),
         }
-    }
-
-    /// Whether its line's tensors go in a backward, and most of these stayed no longer than those do.
-    fn was_freed_by_backward(&self) -> bool {
-        let survey = self.case.survey;
-        let used = self.pile.members.iter().filter(|life| {
-            let passes = survey.saved_tensors.passes_until_freed(life.block.stack).unwrap_or(0);
-            (1..=passes).contains(&survey.backwards_in(life.block.born + 1..life.died + 1))
-        });
-        MOST.is_reached(total(used.map(|life| life.block.size)), self.pile.bytes.max(1))
     }
 
     fn rule_on_growth(&self) -> Ruling {

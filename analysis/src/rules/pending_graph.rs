@@ -2,8 +2,9 @@
 
 use gpuleak_format::{Block, Position};
 
-use crate::thresholds::FEWEST_STEPS;
-use crate::{Case, Failure, Phase};
+use crate::growth::pile::Pile;
+use crate::thresholds::{FEWEST_STEPS, MOST};
+use crate::{Case, Failure, Phase, total};
 
 fn is_in_failed_backward(position: Position, fatal: Option<&Failure>) -> bool {
     fatal.is_some_and(|failure| {
@@ -24,13 +25,46 @@ impl Case<'_> {
         }
     }
 
+    /// Whether a job that is about to train ran out of memory in a loop that chains one graph, as over its layers.
+    pub(crate) fn is_first_forward(&self, pile: &Pile) -> bool {
+        let newest = *pile.filled().end();
+        let is_cut = self
+            .marks
+            .iter()
+            .any(|mark| mark.is_failure_on(pile.device()) && (newest..=pile.died).contains(&mark.position));
+        pile.holders.is_in_graph
+            && is_cut
+            && !self.survey.has_backward(0..newest)
+            && self.survey.scans.iter().any(|scan| scan.scan.met_optimizer)
+    }
+
+    /// Whether it is the graph of a step that ran out of memory, and that a loop was building, as over time steps.
+    pub(crate) fn is_of_failed_step(&self, pile: &Pile, fatal: Option<&Failure>) -> bool {
+        let Some(position) = fatal.map(|failure| failure.mark.position) else { return false };
+        // The loop's outputs are no saved tensors, so they go only after the backward.
+        let mut in_loop = self.survey.loops.stacks_in(pile.history.unit.within);
+        let is_trained = in_loop.any(|stack| self.survey.saved_tensors.passes_until_freed(stack).is_some());
+        let awaits_backward = |block: &&Block| {
+            let has_graph =
+                pile.holders.is_in_graph || self.process.catalog.flags(block.details).is_differentiable;
+            let is_new = is_trained && self.backwards_outlived(block, position, fatal) == 0;
+            has_graph && (is_new || self.awaits_backward(block, position, fatal))
+        };
+        let awaiting = pile.members.iter().map(|life| &life.block).filter(awaits_backward);
+        pile.died >= position && MOST.is_reached(total(awaiting.map(|block| block.size)), pile.bytes.max(1))
+    }
+
+    /// Whether its line's tensors go in a backward, and most of these stayed no longer than those do.
+    pub(crate) fn was_freed_by_backward(&self, pile: &Pile) -> bool {
+        let used = pile.members.iter().filter(|life| {
+            let passes = self.survey.saved_tensors.passes_until_freed(life.block.stack).unwrap_or(0);
+            (1..=passes).contains(&self.survey.backwards_in(life.block.born + 1..life.died + 1))
+        });
+        MOST.is_reached(total(used.map(|life| life.block.size)), pile.bytes.max(1))
+    }
+
     /// The passes that began after its birth, and had ended by a position.
-    pub(crate) fn backwards_outlived(
-        &self,
-        block: &Block,
-        position: Position,
-        fatal: Option<&Failure>,
-    ) -> u64 {
+    fn backwards_outlived(&self, block: &Block, position: Position, fatal: Option<&Failure>) -> u64 {
         let begun = self.survey.backwards_in(block.born + 1..position + 1);
         begun.saturating_sub(is_in_failed_backward(position, fatal).into())
     }
