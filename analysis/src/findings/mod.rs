@@ -50,6 +50,13 @@ pub enum HeldBy {
     RunningBackward,
 }
 
+/// What became of the job after a failed allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FailureOutcome {
+    Fatal,
+    Survived,
+}
+
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub kind: Kind,
@@ -77,6 +84,8 @@ pub struct Finding {
     pub memory: Option<Memory>,
     pub evidence: Vec<Evidence>,
     pub fixes: Vec<Fix>,
+    /// Set if it stands for a failed allocation.
+    pub(crate) failure: Option<FailureOutcome>,
     /// It took the room that a fatal allocation needed.
     pub caused_failure: bool,
     pub(crate) excess: Vec<Excess>,
@@ -161,6 +170,7 @@ impl Finding {
             memory: None,
             evidence: Vec::new(),
             fixes: Vec::new(),
+            failure: None,
             caused_failure: false,
             excess: Vec::new(),
             inexactness: Vec::new(),
@@ -195,6 +205,15 @@ impl Finding {
 
     pub fn site(&self) -> Option<FrameId> {
         self.sites.first()?.0
+    }
+
+    /// Whether it stands for a failed allocation.
+    pub fn is_failure(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn is_fatal_failure(&self) -> bool {
+        self.failure == Some(FailureOutcome::Fatal)
     }
 
     /// Sorts the worst first.

@@ -7,7 +7,7 @@ use super::workload::{Request, Schedule};
 use super::{WhatIf, replay};
 use crate::allocator::AllocatorSettings;
 use crate::thresholds::WORTH_A_CHANGE;
-use crate::{Evidence, Finding, Fix, Kind, ReserveSetting};
+use crate::{Finding, Fix, Kind, ReserveSetting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -28,18 +28,6 @@ pub struct PeakEffect {
 }
 
 impl Finding {
-    /// Whether it stands for a failed allocation.
-    pub fn is_failure(&self) -> bool {
-        self.evidence
-            .iter()
-            .any(|evidence| matches!(evidence, Evidence::NoRoom { .. } | Evidence::NoPiece { .. }))
-    }
-
-    pub fn is_fatal_failure(&self) -> bool {
-        self.is_failure()
-            && !self.evidence.iter().any(|evidence| matches!(evidence, Evidence::Survived { .. }))
-    }
-
     /// Whether a replay has anything to add to it.
     pub fn needs_replay(&self) -> bool {
         self.can_be_left_out() || self.is_fatal_failure() || self.advises_setting()

@@ -7,6 +7,7 @@ use gpuleak_libraries::Activity;
 
 use super::Accounts;
 use crate::failure::{Cache, Failure};
+use crate::findings::FailureOutcome;
 use crate::paths::{Tensor, is_in_graph};
 use crate::scans::ScannedBlock;
 use crate::thresholds::{DOMINANT, FRAGMENTED, MOST, SIGNIFICANT};
@@ -43,7 +44,10 @@ pub fn account(case: &Case, failure: &Failure, accounts: &mut Accounts) {
         |phase| Evidence::FailedIn { phase, is_in_loss: work.is_in_loss, module: work.module.clone() };
     finding.evidence.extend(work.phase.map(failed_in));
     finding.module = work.module.as_ref().and_then(|module| module.name.clone());
-    if !failure.is_fatal {
+    if failure.is_fatal {
+        finding.failure = Some(FailureOutcome::Fatal);
+    } else {
+        finding.failure = Some(FailureOutcome::Survived);
         finding.evidence.push(Evidence::Survived { failures: failure.count as u64 });
     }
     accounts.findings.push(finding);
