@@ -1,7 +1,6 @@
 //! What each change to the job would save at the peak, and whether the job would then fit.
 
 use super::changes::{self, Batch, JobChange, Layers};
-use super::replay::Outcome;
 use super::workload::{Schedule, Workload};
 use super::{CardKnowledge, Completion, Reach, WhatIf, replay};
 use crate::Phase;
@@ -41,7 +40,7 @@ impl WhatIf<'_> {
     /// Each change that saves something, and the largest batch that fits.
     pub(super) fn estimates(&self, settings: &AllocatorSettings, memory: Option<u64>) -> Vec<Estimate> {
         let run = Variant::of(self, settings, memory);
-        // A run that only just fits lacks the room to spare that an edited one must have.
+        // A run that only just fits lacks the headroom that an edited one must have.
         let is_news =
             |batch: &Variant| batch.schedule.peak_live.bytes > run.first_peak_bytes || !run.is_enough();
         let batch = run.largest_batch().filter(is_news);
@@ -116,20 +115,17 @@ impl<'a> Variant<'a> {
         self.reach().is_enough()
     }
 
-    /// What is only estimated has to fit with some room to spare too.
     fn reach(&self) -> Reach {
         let what_if = self.what_if;
         let total_bytes = what_if.total_bytes(self.memory);
         let is_edited = self.changes.iter().any(|change| !matches!(change, JobChange::Setting(_)));
         let conditions = what_if.conditions_for(&self.settings, total_bytes);
         let conditions = if is_edited { conditions.for_edited_run() } else { conditions };
-        let needs_spare = is_edited || what_if.completion.is_some_and(Completion::is_whole);
-        let outcome = match replay(&self.schedule, &conditions) {
-            Outcome { failed_at: None, .. } if needs_spare => {
-                what_if.replay_with_spare(&self.schedule, &conditions)
-            }
-            outcome => outcome,
-        };
+        let mut outcome = replay(&self.schedule, &conditions);
+        if outcome.failed_at.is_none() {
+            outcome =
+                what_if.failure_with_headroom(&self.schedule, &conditions, is_edited).unwrap_or(outcome);
+        }
         what_if.reach(outcome, self.memory, &self.changes)
     }
 

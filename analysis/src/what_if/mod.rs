@@ -5,6 +5,8 @@ mod completion;
 mod estimates;
 mod excess;
 mod findings;
+mod headroom;
+mod inexactness;
 mod proof;
 mod recorded_card;
 mod recording;
@@ -23,7 +25,8 @@ pub use completion::Completion;
 pub use estimates::Estimate;
 pub(crate) use excess::{Blocks, Excess, Until};
 pub use findings::{Measure, PeakEffect};
-use gpuleak_format::{BlockState, Device, Layer, Position};
+use gpuleak_format::{Device, Layer, Position};
+pub use inexactness::Inexactness;
 pub use proof::Proof;
 use proof::Prover;
 pub use recorded_card::CardKnowledge;
@@ -32,37 +35,11 @@ pub use recording::Recording;
 use replay::{Conditions, Outcome, Replay};
 pub use scenarios::Scenario;
 pub use sufficient::SufficientFixes;
-use workload::{Control, Request, START, Schedule, telling_spans};
+use workload::{Control, Request, Schedule, telling_spans};
 
 use crate::allocator::{AllocatorSettings, Card, Placement, Release};
-use crate::thresholds::{HEADROOM, HEADROOM_OF_FIRST_STEP};
 pub use crate::thresholds::{MOST_EVENTS_FOR_FINDINGS, MOST_REPLAYED_EVENTS};
-use crate::{Case, Failure, Finding, Phase, Severity};
-
-/// Why answers are estimates.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Inexactness {
-    NotReproduced,
-    /// Blocks waited for other streams, and a trace does not say for how long.
-    DeferredFrees,
-    Thinned,
-    Attached,
-    /// A snapshot's history.
-    StartsInMidRun,
-    LostEvents,
-    CutShort,
-    /// The run is too long to be replayed whole.
-    Abridged {
-        skipped_events: u64,
-    },
-    /// Format 1 has only the blocks' sizes.
-    NoRequestedSizes,
-    SurvivedFailures,
-    /// Memory went back to the driver for no recorded reason.
-    InferredEmpties,
-    Completed(Completion),
-    FindingLeftOut,
-}
+use crate::{Case, Failure, Finding, Severity};
 
 /// How far a run gets.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -260,31 +237,6 @@ impl<'a> WhatIf<'a> {
         self.is_failure_unexplained = !self.proof.is_reproduced && !fails_in_time();
     }
 
-    fn find_inexactness(&self, skipped_events: u64, is_cut_short: bool) -> Vec<Inexactness> {
-        let Case { process, survey, .. } = self.case;
-        let requests = &self.schedule.workload.requests;
-        let mut segments = survey.snapshots.iter().flat_map(|placed| placed.snapshot.on(self.device));
-        let has_deferred = segments.any(|segment| segment.bytes_in(BlockState::Deferred) > 0);
-        let has_start = !self.schedule.workload.first_segments.is_empty();
-        let is_recorded_block = |request: &&Request| request.is_block() && request.born != START;
-        let lacks_sizes = requests.iter().filter(is_recorded_block).all(|request| request.context == 0);
-        let all = [
-            (!self.proof.is_reproduced, Inexactness::NotReproduced),
-            (!self.proof.is_reproduced && has_deferred, Inexactness::DeferredFrees),
-            (!process.is_imported && !survey.gaps.is_empty(), Inexactness::Thinned),
-            (!process.is_imported && process.before_attach.is_some(), Inexactness::Attached),
-            (has_start, Inexactness::StartsInMidRun),
-            (process.lost_events > 0, Inexactness::LostEvents),
-            (is_cut_short, Inexactness::CutShort),
-            (skipped_events > 0, Inexactness::Abridged { skipped_events }),
-            (lacks_sizes && !process.is_imported, Inexactness::NoRequestedSizes),
-            (!self.proof.unrecorded_empties.is_empty(), Inexactness::InferredEmpties),
-            (requests.iter().any(|request| request.was_refused), Inexactness::SurvivedFailures),
-        ];
-        let found = all.into_iter().filter_map(|(holds, reason)| holds.then_some(reason));
-        found.chain(self.completion.map(Inexactness::Completed)).collect()
-    }
-
     /// The driver's recorded addresses hold only where the run goes as it did.
     fn conditions_for(&self, settings: &AllocatorSettings, total_bytes: u64) -> Conditions {
         let recorded = &self.conditions;
@@ -303,25 +255,6 @@ impl<'a> WhatIf<'a> {
     /// `memory` is another card's size.
     fn total_bytes(&self, memory: Option<u64>) -> u64 {
         memory.unwrap_or(self.conditions.card.total_bytes).min(Card::UNLIMITED_BYTES)
-    }
-
-    /// A run with estimated requests has other gaps than the real one will, so it has to leave this much free. An
-    /// estimated backward is further off, and one pinned segment can be as large as any of its tensors.
-    fn spare_bytes(&self, schedule: &Schedule, total_bytes: u64) -> u64 {
-        if !matches!(self.completion, Some(Completion::StateToCome | Completion::Unknown)) {
-            return HEADROOM.of(total_bytes);
-        }
-        let failure = self.failed.map_or(0, |failed| failed.born);
-        let added = schedule.workload.requests.iter().filter(|request| request.born > failure);
-        let in_backward =
-            added.filter(|request| request.used.follows_batch && request.used.is_in(Phase::Backward));
-        let largest = in_backward.map(|request| request.bytes).max().unwrap_or(0);
-        HEADROOM_OF_FIRST_STEP.of(total_bytes).max(largest).min(total_bytes)
-    }
-
-    fn replay_with_spare(&self, schedule: &Schedule, conditions: &Conditions) -> Outcome {
-        let total_bytes = conditions.card.total_bytes;
-        replay(schedule, &conditions.on_card(total_bytes - self.spare_bytes(schedule, total_bytes)))
     }
 
     fn reach(&self, outcome: Outcome, memory: Option<u64>, changes: &[JobChange]) -> Reach {

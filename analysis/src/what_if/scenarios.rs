@@ -49,11 +49,9 @@ impl WhatIf<'_> {
     pub(super) fn scenario(&self, settings: &AllocatorSettings, memory: Option<u64>) -> Scenario {
         let conditions = self.conditions_for(settings, self.total_bytes(memory));
         let outcome = replay(&self.schedule, &conditions);
-        let is_narrow = || {
-            self.failed.is_some() && self.replay_with_spare(self.excerpt(), &conditions).failed_at.is_some()
-        };
+        let only_just_fits = || self.failure_with_headroom(self.excerpt(), &conditions, false).is_some();
         let reach = match self.reach(outcome, memory, &[]) {
-            Reach::Fits if is_narrow() => Reach::PastFailure,
+            Reach::Fits if only_just_fits() => Reach::PastFailure,
             reach => reach,
         };
         let has_smallest = !self.has_fatal_leak(&[]);
