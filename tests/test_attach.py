@@ -339,7 +339,7 @@ def refusal_of(folder, *command):
 
 
 @pytest.mark.skipif(not Path("/sys/kernel/btf/vmlinux").exists(), reason="no privilege helps on this kernel")
-def test_without_privilege_one_message_names_what_is_missing_and_the_cure(tmp_path):
+def test_without_privilege_one_message_names_what_is_missing_and_the_fix(tmp_path):
     message = refusal_of(tmp_path, *UNPRIVILEGED, GPULEAK)
     assert all(word in message for word in ["sudo", "Docker", "Kubernetes", "SYS_ADMIN"])
 

@@ -26,11 +26,11 @@ def test_all_is_well():
     assert status == 0 and ("simulated" in rows["GPU"][1]) != ON_GPU
 
 
-def test_what_is_missing_has_its_cure():
+def test_what_is_missing_has_its_fix():
     status, rows = doctor(*UNPRIVILEGED, *device(), python="/no/python", env={"GPULEAK_CUPTI": "/missing"})
     assert status == 1 and rows["hook"][0] == rows["self-test"][0] == "untested"
-    for name, cure in [("CUPTI", "GPULEAK_CUPTI"), ("eBPF", "sudo"), ("Python", "--python")]:
-        assert rows[name][0] == "MISSING" and cure in rows[name][1]
+    for name, fix in [("CUPTI", "GPULEAK_CUPTI"), ("eBPF", "sudo"), ("Python", "--python")]:
+        assert rows[name][0] == "MISSING" and fix in rows[name][1]
 
 
 @pytest.mark.skipif(ON_GPU, reason="this machine has a driver")

@@ -315,7 +315,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// Where the bad run has most beyond the good one.
-    pub fn most_telling(&self) -> Option<&Point<'a>> {
+    pub fn point_of_most_excess(&self) -> Option<&Point<'a>> {
         self.aligned().rev().map(|(_, point)| point).max_by_key(|point| point.excess())
     }
 

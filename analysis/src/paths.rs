@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use gpuleak_format::{Holder, Owner, Root, Step};
-use gpuleak_libraries::{Class, Purpose, Remedy};
+use gpuleak_libraries::{Class, LibraryFix, Purpose};
 
 use crate::thresholds::{FEWEST_RISES, MOST};
 
@@ -153,7 +153,8 @@ pub(crate) fn known_owners(holder: &Holder) -> impl DoubleEndedIterator<Item = (
 
 /// The path to the optimizer in whose state or parameter groups the holder's blocks lie.
 pub(crate) fn optimizer_of(holder: &Holder) -> Option<Path> {
-    let (owner, _) = known_owners(holder).rfind(|(_, class)| class.remedy == Some(Remedy::ReuseOptimizer))?;
+    let (owner, _) =
+        known_owners(holder).rfind(|(_, class)| class.fix == Some(LibraryFix::ReuseOptimizer))?;
     Some(Path::of(holder).up_to(owner.depth))
 }
 

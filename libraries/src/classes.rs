@@ -2,7 +2,7 @@
 
 /// What a library offers to make one of its objects let go. `gpuleak-report` has the words for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Remedy {
+pub enum LibraryFix {
     FreeAccelerator,
     AccumulateEvaluationOnCpu,
     StartNewKeyValueCache,
@@ -25,7 +25,7 @@ pub enum Remedy {
     DetachFinalizer,
 }
 
-impl Remedy {
+impl LibraryFix {
     /// It is for an object that lies in someone else's container, and not for one with a container of its own.
     pub fn is_for_entries(self) -> bool {
         matches!(
@@ -40,7 +40,7 @@ impl Remedy {
     }
 }
 
-/// What the holder scan or the rules make of a class, besides its remedy.
+/// What the holder scan or the rules make of a class, besides its fix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// Its `state.status` says whether it is running or has finished.
@@ -59,14 +59,14 @@ pub struct Class {
     /// The start of its module's name. A class that is written in C has none that a scan can read.
     module: &'static str,
     name: &'static str,
-    /// The remedy is for these attributes of it. With none, it is for all.
+    /// The fix is for these attributes of it. With none, it is for all.
     attributes: &'static [&'static str],
-    pub remedy: Option<Remedy>,
+    pub fix: Option<LibraryFix>,
     pub purpose: Option<Purpose>,
 }
 
 const fn class(module: &'static str, name: &'static str) -> Class {
-    Class { module, name, attributes: &[], remedy: None, purpose: None }
+    Class { module, name, attributes: &[], fix: None, purpose: None }
 }
 
 const MODULE_HOOKS: &[&str] =
@@ -74,50 +74,52 @@ const MODULE_HOOKS: &[&str] =
 const ACCELERATOR_LISTS: &[&str] = &["_models", "_optimizers", "_schedulers", "_dataloaders"];
 
 const CLASSES: &[Class] = &[
-    class("accelerate", "Accelerator").fixed_by(Remedy::FreeAccelerator).within(ACCELERATOR_LISTS),
+    class("accelerate", "Accelerator").fixed_by(LibraryFix::FreeAccelerator).within(ACCELERATOR_LISTS),
     class("transformers", "EvalLoopContainer")
-        .fixed_by(Remedy::AccumulateEvaluationOnCpu)
+        .fixed_by(LibraryFix::AccumulateEvaluationOnCpu)
         .serving_as(Purpose::ResultBuffer),
-    class("transformers", "Cache").fixed_by(Remedy::StartNewKeyValueCache).serving_as(Purpose::KeyValueCache),
-    class("transformers", "ModelOutput").fixed_by(Remedy::KeepPartOfModelOutput),
-    class("peft", "BaseTunerLayer").fixed_by(Remedy::DeleteAdapter),
-    class("torchmetrics", "Metric").fixed_by(Remedy::ResetMetric),
-    class("torcheval", "Metric").fixed_by(Remedy::ResetMetric),
-    class("ignite", "Metric").fixed_by(Remedy::ResetMetric),
+    class("transformers", "Cache")
+        .fixed_by(LibraryFix::StartNewKeyValueCache)
+        .serving_as(Purpose::KeyValueCache),
+    class("transformers", "ModelOutput").fixed_by(LibraryFix::KeepPartOfModelOutput),
+    class("peft", "BaseTunerLayer").fixed_by(LibraryFix::DeleteAdapter),
+    class("torchmetrics", "Metric").fixed_by(LibraryFix::ResetMetric),
+    class("torcheval", "Metric").fixed_by(LibraryFix::ResetMetric),
+    class("ignite", "Metric").fixed_by(LibraryFix::ResetMetric),
     class("lightning", "Trainer").serving_as(Purpose::Trainer),
     class("pytorch_lightning", "Trainer").serving_as(Purpose::Trainer),
-    class("lightning", "_ResultCollection").fixed_by(Remedy::DetachLoggedValue),
-    class("pytorch_lightning", "_ResultCollection").fixed_by(Remedy::DetachLoggedValue),
-    class("lightning", "_PredictionLoop").fixed_by(Remedy::WritePredictionsPerBatch),
-    class("pytorch_lightning", "_PredictionLoop").fixed_by(Remedy::WritePredictionsPerBatch),
-    class("torch.nn", "Module").fixed_by(Remedy::RemoveHook).within(MODULE_HOOKS),
-    class("torch", "Tensor").fixed_by(Remedy::RemoveHook).within(&["_backward_hooks"]),
-    class("torch.optim", "Optimizer").fixed_by(Remedy::ReuseOptimizer).within(&["state", "param_groups"]),
+    class("lightning", "_ResultCollection").fixed_by(LibraryFix::DetachLoggedValue),
+    class("pytorch_lightning", "_ResultCollection").fixed_by(LibraryFix::DetachLoggedValue),
+    class("lightning", "_PredictionLoop").fixed_by(LibraryFix::WritePredictionsPerBatch),
+    class("pytorch_lightning", "_PredictionLoop").fixed_by(LibraryFix::WritePredictionsPerBatch),
+    class("torch.nn", "Module").fixed_by(LibraryFix::RemoveHook).within(MODULE_HOOKS),
+    class("torch", "Tensor").fixed_by(LibraryFix::RemoveHook).within(&["_backward_hooks"]),
+    class("torch.optim", "Optimizer").fixed_by(LibraryFix::ReuseOptimizer).within(&["state", "param_groups"]),
     class("IPython", "InteractiveShell").serving_as(Purpose::Shell),
     class("IPython", "ExecutionResult").serving_as(Purpose::Shell),
-    class("", "_lru_cache_wrapper").fixed_by(Remedy::ClearLruCache),
-    class("", "cycle").fixed_by(Remedy::RepeatLoaderWithoutCycle),
-    class("", "_tee").fixed_by(Remedy::AdvanceTeesTogether),
-    class("concurrent.futures", "Future").fixed_by(Remedy::DropFinishedFuture),
-    class("", "Future").fixed_by(Remedy::DropFinishedFuture),
-    class("queue", "Queue").fixed_by(Remedy::BoundQueue).within(&["queue"]).serving_as(Purpose::Queue),
-    class("asyncio", "Queue").fixed_by(Remedy::BoundQueue).within(&["_queue"]).serving_as(Purpose::Queue),
-    class("", "SimpleQueue").fixed_by(Remedy::BoundQueue),
-    class("", "generator").fixed_by(Remedy::CloseGenerator),
-    class("", "async_generator").fixed_by(Remedy::CloseGenerator),
-    class("", "BaseException").fixed_by(Remedy::KeepErrorText),
-    class("", "traceback").fixed_by(Remedy::KeepErrorText),
-    class("logging", "LogRecord").fixed_by(Remedy::LogPlainValues),
-    class("unittest.mock", "NonCallableMock").fixed_by(Remedy::ResetMock),
-    class("weakref", "_Info").fixed_by(Remedy::DetachFinalizer),
+    class("", "_lru_cache_wrapper").fixed_by(LibraryFix::ClearLruCache),
+    class("", "cycle").fixed_by(LibraryFix::RepeatLoaderWithoutCycle),
+    class("", "_tee").fixed_by(LibraryFix::AdvanceTeesTogether),
+    class("concurrent.futures", "Future").fixed_by(LibraryFix::DropFinishedFuture),
+    class("", "Future").fixed_by(LibraryFix::DropFinishedFuture),
+    class("queue", "Queue").fixed_by(LibraryFix::BoundQueue).within(&["queue"]).serving_as(Purpose::Queue),
+    class("asyncio", "Queue").fixed_by(LibraryFix::BoundQueue).within(&["_queue"]).serving_as(Purpose::Queue),
+    class("", "SimpleQueue").fixed_by(LibraryFix::BoundQueue),
+    class("", "generator").fixed_by(LibraryFix::CloseGenerator),
+    class("", "async_generator").fixed_by(LibraryFix::CloseGenerator),
+    class("", "BaseException").fixed_by(LibraryFix::KeepErrorText),
+    class("", "traceback").fixed_by(LibraryFix::KeepErrorText),
+    class("logging", "LogRecord").fixed_by(LibraryFix::LogPlainValues),
+    class("unittest.mock", "NonCallableMock").fixed_by(LibraryFix::ResetMock),
+    class("weakref", "_Info").fixed_by(LibraryFix::DetachFinalizer),
 ];
 
 /// Depending on the release of CPython, a class that is written in C names one of these as its module, or none.
 const BUILT_IN_MODULES: [&str; 6] = ["", "builtins", "functools", "itertools", "_asyncio", "_queue"];
 
 impl Class {
-    const fn fixed_by(self, remedy: Remedy) -> Self {
-        Self { remedy: Some(remedy), ..self }
+    const fn fixed_by(self, fix: LibraryFix) -> Self {
+        Self { fix: Some(fix), ..self }
     }
 
     const fn within(self, attributes: &'static [&'static str]) -> Self {
@@ -146,7 +148,7 @@ impl Class {
         Self::find(module, name)
     }
 
-    /// Whether its remedy reaches what lies behind this attribute.
+    /// Whether its fix reaches what lies behind this attribute.
     pub fn covers(&self, attribute: Option<&str>) -> bool {
         self.attributes.is_empty() || attribute.is_some_and(|name| self.attributes.contains(&name))
     }
@@ -158,10 +160,10 @@ mod tests {
 
     #[test]
     fn a_class_is_known_by_its_package_and_its_name() {
-        let remedy = |module, name| Class::find(module, name).and_then(|class| class.remedy);
-        assert_eq!(remedy("torchmetrics.metric", "Metric"), Some(Remedy::ResetMetric));
-        assert_eq!(remedy("itertools", "cycle"), Some(Remedy::RepeatLoaderWithoutCycle));
-        assert_eq!([remedy("torchmetrics_extra", "Metric"), remedy("__main__", "cycle")], [None, None]);
+        let fix = |module, name| Class::find(module, name).and_then(|class| class.fix);
+        assert_eq!(fix("torchmetrics.metric", "Metric"), Some(LibraryFix::ResetMetric));
+        assert_eq!(fix("itertools", "cycle"), Some(LibraryFix::RepeatLoaderWithoutCycle));
+        assert_eq!([fix("torchmetrics_extra", "Metric"), fix("__main__", "cycle")], [None, None]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ pub mod packages;
 pub mod phases;
 pub mod training;
 
-pub use classes::{Class, Purpose, Remedy};
+pub use classes::{Class, LibraryFix, Purpose};
 pub use functions::{
     ALLOCATOR_LIBRARY, Activity, CUDNN_DROPOUT_STATE, DRIVER_LIBRARIES, FIXTURE_RESULT, PINNED_CACHE_CLASS,
     WORKSPACE_SIZES, is_wrapper,

@@ -223,7 +223,7 @@ mod tests {
     }
 
     #[test]
-    fn the_innermost_telling_frame_gives_the_phase() {
+    fn the_innermost_known_frame_gives_the_phase() {
         let step = ("torch/optim/adam.py", "step");
         let new_layer = ("torch/nn/modules/linear.py", "__init__");
         for (frames, expected) in [

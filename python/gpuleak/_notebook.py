@@ -13,7 +13,7 @@ from ._results import Run
 from ._tracking import track
 
 MOST_SURVIVORS = 6
-CURES = {
+FIXES = {
     "Out[": "A cell's result stays in Out and _. End the cell with a semicolon, or run %reset -f out.",
     "sys.last_": "The last traceback keeps its local variables until the next exception replaces it.",
 }
@@ -55,10 +55,10 @@ def run_tracked(shell: Any, cell: str) -> None:
 def show(run: Run) -> None:
     survivors = [survivor for survivor in run.survivors if not survivor.is_warm_up][:MOST_SURVIVORS]
     holders = [survivor.holder or "" for survivor in survivors]
-    cures = [cure for start, cure in CURES.items() if any(holder.startswith(start) for holder in holders)]
+    fixes = [fix for start, fix in FIXES.items() if any(holder.startswith(start) for holder in holders)]
     heading = f"gpuleak: {run.verdict}{' (simulated device)' if run.simulated else ''}"
     notes = [f"note: {notice}" for notice in run.notices if notice not in run._results.driver_notices]
-    text = "\n\n".join([*map(str, run.findings), *map(str, survivors), *cures, *notes])
+    text = "\n\n".join([*map(str, run.findings), *map(str, survivors), *fixes, *notes])
     page = f'<b>{html.escape(heading)}</b><pre style="white-space: pre-wrap">{html.escape(text)}</pre>'
     if run.findings or run.survivors:
         picture = base64.b64encode(run.flamegraph("exit" if survivors else "peak").encode()).decode()

@@ -44,7 +44,7 @@ pub struct FindingReport<'a> {
     pub stack_id: Option<StackId>,
     /// With the first, largest first.
     pub sites: Vec<SiteBytes<'a>>,
-    /// The telling frame below the site.
+    /// The frame in a library, below the site, that says most about the allocation.
     pub library_site: Option<Site<'a>>,
     pub module: Option<String>,
     /// The first of `holders`.
@@ -200,7 +200,7 @@ impl<'a> FindingReport<'a> {
     }
 
     /// The frame below the site, if it says more than the site does: under a Trainer, one line makes everything.
-    pub fn telling_library_site(&self) -> Option<Site<'a>> {
+    pub fn shown_library_site(&self) -> Option<Site<'a>> {
         self.library_site.filter(|site| site.frame.origin == Origin::Library)
     }
 

@@ -87,7 +87,7 @@ impl MarkdownWriter {
             let source = finding.site.and_then(|site| site.frame.source.as_deref());
             let source = source.map_or(String::new(), |source| format!(": {}", self.code(source)));
             self.line(format!("- **At** {}{source}", self.site(finding.site)));
-            if let Some(inner) = finding.telling_library_site() {
+            if let Some(inner) = finding.shown_library_site() {
                 self.line(format!("- **In** {}", self.site(Some(inner))));
             }
             for caller in finding.callers() {

@@ -46,7 +46,7 @@ struct Drawing<'a> {
 }
 
 /// A failed request, with what was live then.
-struct Refusal {
+struct FailedRequest {
     at: u64,
     live: u64,
     bytes: u64,
@@ -55,8 +55,8 @@ struct Refusal {
 impl Chart<'_> {
     pub fn svg(&self) -> String {
         let highest = self.timeline.highest();
-        let refusal = self.last_refusal();
-        let wanted = refusal.as_ref().map_or(0, |found| found.live.saturating_add(found.bytes));
+        let failed_request = self.last_failed_request();
+        let wanted = failed_request.as_ref().map_or(0, |found| found.live.saturating_add(found.bytes));
         let most = [highest.live, highest.reserved, highest.used].into_iter().max().unwrap_or(0).max(1);
         let capacity = self.case.process.devices.get(&self.device).map(|info| info.total_bytes);
         let card = capacity.filter(|&card| card >= most && (most >= card / 2 || wanted >= card / 2));
@@ -71,8 +71,8 @@ impl Chart<'_> {
         if let Some(bytes) = card {
             drawing.card(bytes);
         }
-        if let Some(refusal) = &refusal {
-            drawing.refusal(refusal);
+        if let Some(failed_request) = &failed_request {
+            drawing.failed_request(failed_request);
         }
         drawing.finish()
     }
@@ -104,11 +104,11 @@ impl Chart<'_> {
             .collect()
     }
 
-    fn last_refusal(&self) -> Option<Refusal> {
+    fn last_failed_request(&self) -> Option<FailedRequest> {
         let failures = self.case.marks.iter().rev().filter(|mark| mark.is_failure_on(self.device));
         let at = |mark: &gpuleak_format::Mark| self.timeline.axis.of(mark.position, mark.time_us);
         let mark = failures.into_iter().find(|mark| self.timeline.span.contains(&at(mark)))?;
-        Some(Refusal {
+        Some(FailedRequest {
             at: at(mark),
             live: mark.figures(self.device)?.live_bytes?,
             bytes: mark.request?.bytes,
@@ -302,17 +302,17 @@ impl Drawing<'_> {
         self.label(LEFT + 4.0, y - 4.0, "start", &colour, "the card is full");
     }
 
-    fn refusal(&mut self, refusal: &Refusal) {
-        let x = self.x(refusal.at);
-        let from = self.y(refusal.live);
-        let to = self.y(refusal.live.saturating_add(refusal.bytes)).min(from - 3.0);
+    fn failed_request(&mut self, failed_request: &FailedRequest) {
+        let x = self.x(failed_request.at);
+        let from = self.y(failed_request.live);
+        let to = self.y(failed_request.live.saturating_add(failed_request.bytes)).min(from - 3.0);
         let colour = hex(colours::ALARM);
         self.add(format_args!(
             r#"<path class="request" d="M{x:.1},{from:.1}V{to:.1}" stroke="{colour}" stroke-width="8"/>"#
         ));
         let (x, anchor) = if x > LEFT + WIDTH / 3.0 { (x - 8.0, "end") } else { (x + 8.0, "start") };
         let y = if from - to > 20.0 { to + 14.0 } else { to - 4.0 };
-        self.label(x, y, anchor, &colour, &format!("no room for {}", size(refusal.bytes)));
+        self.label(x, y, anchor, &colour, &format!("no room for {}", size(failed_request.bytes)));
     }
 
     fn finish(self) -> String {

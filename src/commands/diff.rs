@@ -58,7 +58,7 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
 
     if let Some(output) = &arguments.output {
         let point = comparison
-            .most_telling()
+            .point_of_most_excess()
             .context("the runs have no point in common, so there is no flamegraph to draw")?;
         let live_set = |side: usize| -> Result<LiveSet> {
             let at = NamedPosition { name: stage_name(point.stages[side]), position: point.positions[side] };

@@ -1,4 +1,4 @@
-//! `gpuleak doctor`: traces two small programs, and says of each part whether it works, and if not, the cure.
+//! `gpuleak doctor`: traces two small programs, and says of each part whether it works, and if not, the fix.
 
 mod cuda;
 mod python;
@@ -24,7 +24,7 @@ const ESSENTIAL: [&str; 5] = ["driver", "GPU", "Python", "PyTorch", "hook"];
 
 enum Outcome {
     Works(String),
-    /// What is wrong, and the cure.
+    /// What is wrong, and the fix.
     Fails(String),
     /// It needs this other part.
     Untested(&'static str),

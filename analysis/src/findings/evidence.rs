@@ -84,7 +84,7 @@ pub enum Evidence {
     WaitedForStream {
         blocks: u64,
     },
-    Strayed {
+    OnWrongDevice {
         own: Device,
         allocations: u64,
     },
@@ -92,7 +92,7 @@ pub enum Evidence {
         requested_bytes: u64,
         live_bytes: Option<u64>,
     },
-    NoPiece {
+    NoFreePiece {
         requested_bytes: u64,
         free_bytes: u64,
         scatter: Scatter,

@@ -1,7 +1,7 @@
 //! Changes that a user can carry out.
 
 use gpuleak_format::Device;
-use gpuleak_libraries::Remedy;
+use gpuleak_libraries::LibraryFix;
 
 use super::Kind;
 use crate::allocator::AllocatorSettings;
@@ -22,7 +22,7 @@ pub enum Fix {
     UnregisterAtexit,
     LowerLimit(Path),
     /// What the table of libraries has for an object, or for the entries of the user's container.
-    Library(Remedy, Path),
+    Library(LibraryFix, Path),
     /// For a library's container that the table lacks. The path leads to its object, if that has a name.
     ReleaseLibraryObject {
         object: Path,

@@ -70,7 +70,7 @@ pub struct Finding {
     pub seconds_until_full: Option<f64>,
     /// With the bytes of each, the largest first.
     pub sites: Vec<(Option<FrameId>, u64)>,
-    /// The telling frame below the first site.
+    /// The frame in a library, below the first site, that says most about the allocation.
     pub library_site: Option<FrameId>,
     /// As `named_modules()` gives it.
     pub module: Option<String>,

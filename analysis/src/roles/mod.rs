@@ -176,13 +176,13 @@ impl Case<'_> {
                 (Role::Activations, Some(Part::Inputs))
             }
             None if self.process.catalog.flags(block.details).is_differentiable => (Role::Activations, None),
-            None if self.is_passing(block) => (Role::Temporaries, None),
+            None if self.is_short_lived(block) => (Role::Temporaries, None),
             _ => (Role::Other, part),
         }
     }
 
     /// Whether a loop that does the job's work made it, and lets go of it within an iteration or so.
-    fn is_passing(&self, block: &Block) -> bool {
+    fn is_short_lived(&self, block: &Block) -> bool {
         let is_in_loop =
             self.survey.loops.unit_of(block.stack).is_some_and(|unit| !self.only_builds(unit.within));
         is_in_loop && !self.survey.clues.is_lasting(block)

@@ -67,10 +67,10 @@ impl Case<'_> {
         let is_alike = |details| family_of(details) == Some(wanted);
         let firsts = self.survey.first_of_shapes.0.iter().flatten();
         let first = firsts.filter(|block| is_alike(block.details)).min_by_key(|block| block.born)?;
-        let is_news = large
+        let has_other_maker = large
             .filter(|&details| is_alike(details))
             .any(|details| catalog.maker_of(details) != catalog.maker_of(first.details));
-        is_news.then_some(())?;
+        has_other_maker.then_some(())?;
         let alike = made.filter(|group| is_alike(group.largest.details));
         Some(ShapeOrigin {
             module: ModuleName::of(catalog.maker_of(first.details)?, catalog)?,

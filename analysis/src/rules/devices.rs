@@ -89,7 +89,7 @@ fn stray(case: &Case, own: Device, device: Device) -> Finding {
         finding.holders.extend(named.map(|reference| HeldBy::Path(reference.path())));
     }
     finding.add_excess(Blocks::All, Until::NeverMade);
-    finding.evidence.push(Evidence::Strayed { own, allocations: peaks.allocations });
+    finding.evidence.push(Evidence::OnWrongDevice { own, allocations: peaks.allocations });
     finding.fixes.push(match case.process.stacks.is_in(stack, Activity::Load) {
         true => Fix::LoadOnOwnDevice(own),
         false => Fix::SetDeviceFirst { own, in_thread: case.process.stacks.is_in(stack, Activity::Thread) },

@@ -41,7 +41,7 @@ pub fn account(case: &Case, device: Device, accounts: &mut Accounts) {
                 None => reason = Some(Reason::Bursts),
             }
         }
-        match reason.or_else(|| excuse(case, &pile)) {
+        match reason.or_else(|| reason_to_dismiss(case, &pile)) {
             Some(reason) if case.is_large(device, pile.bytes) => {
                 let site = stacks.site(pile.stack);
                 accounts.dismissed.push(Dismissal {
@@ -79,7 +79,7 @@ fn job_loop(case: &Case, pile: &Pile) -> Option<Unit> {
     units.max_by_key(|unit| (loops.all[unit.within].allocations, loops.all[unit.within].clock == unit.clock))
 }
 
-fn excuse(case: &Case, pile: &Pile) -> Option<Reason> {
+fn reason_to_dismiss(case: &Case, pile: &Pile) -> Option<Reason> {
     let within = pile.within(case);
     let time_at = |position: Position| {
         let starts = &case.survey.turns.iterations;

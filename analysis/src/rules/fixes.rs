@@ -1,7 +1,7 @@
 //! Chooses what to change, by what holds the memory. It never asks the user to edit a library's container.
 
 use gpuleak_format::{Holder, Owner, Root, Step};
-use gpuleak_libraries::Remedy;
+use gpuleak_libraries::LibraryFix;
 
 use super::references::Reference;
 use crate::Fix;
@@ -24,11 +24,12 @@ pub fn for_growth(reference: &Reference, growth: Growth) -> Vec<Fix> {
         Root::Atexit => return vec![Fix::UnregisterAtexit],
         _ => {}
     }
-    let remedies = container_remedies(holder, container);
+    let library_fixes = container_fixes(holder, container);
     if let Some(fix) = library_container(holder, container) {
-        let entries = entry_remedy(holder, container)
-            .filter(|fix| matches!(fix, Fix::Library(Remedy::LogPlainValues | Remedy::DetachFinalizer, _)));
-        let known = Vec::from_iter(remedies.into_iter().rev().take(1).chain(entries));
+        let entries = entry_fix(holder, container).filter(|fix| {
+            matches!(fix, Fix::Library(LibraryFix::LogPlainValues | LibraryFix::DetachFinalizer, _))
+        });
+        let known = Vec::from_iter(library_fixes.into_iter().rev().take(1).chain(entries));
         return if known.is_empty() { vec![fix] } else { known };
     }
     let has_attribute = |wanted: &str| {
@@ -36,7 +37,7 @@ pub fn for_growth(reference: &Reference, growth: Growth) -> Vec<Fix> {
     };
     let block_bytes = reference.blocks.iter().map(|scanned| scanned.block.size).max().unwrap_or(0);
     let largest_tensor = reference.holders().map(|holder| holder.tensor_bytes).max().unwrap_or(0);
-    let own = match entry_remedy(holder, container) {
+    let own = match entry_fix(holder, container) {
         Some(fix) => fix,
         None if growth.has_graphs => Fix::Detach(graph_start(reference)),
         None if growth.is_enlarged => Fix::Truncate(container.clone()),
@@ -48,16 +49,16 @@ pub fn for_growth(reference: &Reference, growth: Growth) -> Vec<Fix> {
         None => Fix::StoreOnCpu(container.clone()),
     };
     let is_default = has_attribute("__defaults__") || has_attribute("__kwdefaults__");
-    is_default.then_some(Fix::NoMutableDefault).into_iter().chain([own]).chain(remedies).collect()
+    is_default.then_some(Fix::NoMutableDefault).into_iter().chain([own]).chain(library_fixes).collect()
 }
 
 /// `state` leads to an optimizer's state.
 pub fn for_finished_optimizer(state: &Reference) -> Fix {
     let is_state = |step: &Step| matches!(step, Step::Attribute(name) if name == "state");
     let optimizer = state.container.up_to(state.container.steps.iter().rposition(is_state).unwrap_or(0));
-    let mut remedies = container_remedies(state.holder(), &optimizer).into_iter();
-    remedies
-        .find(|fix| !matches!(fix, Fix::Library(Remedy::ReuseOptimizer, _)))
+    let mut library_fixes = container_fixes(state.holder(), &optimizer).into_iter();
+    library_fixes
+        .find(|fix| !matches!(fix, Fix::Library(LibraryFix::ReuseOptimizer, _)))
         .unwrap_or(Fix::DropOptimizerState(optimizer))
 }
 
@@ -75,18 +76,17 @@ fn attribute_after<'a>(holder: &'a Holder, owner: &Owner) -> Option<&'a str> {
 }
 
 /// Of the objects that the container lies in, the outermost first.
-fn container_remedies(holder: &Holder, container: &Path) -> Vec<Fix> {
+fn container_fixes(holder: &Holder, container: &Path) -> Vec<Fix> {
     let above = known_owners(holder).filter(|(owner, _)| owner.depth < container.steps.len());
-    let remedy = |(owner, class): (&Owner, &gpuleak_libraries::Class)| {
-        let remedy = class
-            .remedy
-            .filter(|remedy| !remedy.is_for_entries() && class.covers(attribute_after(holder, owner)))?;
-        Some(Fix::Library(remedy, container.up_to(owner.depth)))
+    let fix_for = |(owner, class): (&Owner, &gpuleak_libraries::Class)| {
+        let fix =
+            class.fix.filter(|fix| !fix.is_for_entries() && class.covers(attribute_after(holder, owner)))?;
+        Some(Fix::Library(fix, container.up_to(owner.depth)))
     };
-    let mut found = Vec::from_iter(above.filter_map(remedy));
+    let mut found = Vec::from_iter(above.filter_map(fix_for));
     if holder.traits.in_metric && found.is_empty() {
         found.push(Fix::Library(
-            Remedy::ResetMetric,
+            LibraryFix::ResetMetric,
             container.up_to(container.steps.len().saturating_sub(2)),
         ));
     }
@@ -94,13 +94,13 @@ fn container_remedies(holder: &Holder, container: &Path) -> Vec<Fix> {
 }
 
 /// For the outermost known object within each of the container's entries.
-fn entry_remedy(holder: &Holder, container: &Path) -> Option<Fix> {
+fn entry_fix(holder: &Holder, container: &Path) -> Option<Fix> {
     let below = known_owners(holder).filter(|(owner, _)| owner.depth >= container.steps.len());
-    let remedy = below.filter_map(|(_, class)| class.remedy).find(|remedy| remedy.is_for_entries());
+    let fix = below.filter_map(|(_, class)| class.fix).find(|fix| fix.is_for_entries());
     let has_traceback =
         holder.steps.iter().any(|step| matches!(step, Step::Attribute(name) if name == "__traceback__"));
-    let remedy = remedy.or(has_traceback.then_some(Remedy::KeepErrorText))?;
-    Some(Fix::Library(remedy, container.clone()))
+    let fix = fix.or(has_traceback.then_some(LibraryFix::KeepErrorText))?;
+    Some(Fix::Library(fix, container.clone()))
 }
 
 /// A fix for it, if a library made the container and fills it.
@@ -115,11 +115,10 @@ fn library_container(holder: &Holder, container: &Path) -> Option<Fix> {
     };
     let is_its_own = |owner: &&Owner| {
         let known = owner.known_as.as_deref().and_then(gpuleak_libraries::Class::with_key);
-        let has_remedy =
-            known.is_some_and(|class| class.remedy.is_some_and(|remedy| !remedy.is_for_entries()));
+        let has_fix = known.is_some_and(|class| class.fix.is_some_and(|fix| !fix.is_for_entries()));
         owner.depth < container.steps.len()
             && attributes_from(owner.depth) <= 1
-            && (has_remedy || !owner.package.is_empty())
+            && (has_fix || !owner.package.is_empty())
     };
     if let Some(owner) = holder.owners.iter().rfind(is_its_own) {
         let object = container.up_to(owner.depth);

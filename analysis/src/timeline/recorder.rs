@@ -62,7 +62,7 @@ impl TimelineRecorder {
             recorder.line(reading.device).used = reading.used_bytes;
         }
         recorder.readings = earlier;
-        recorder.take_stock(case);
+        recorder.recount_roles(case);
         recorder
     }
 
@@ -81,7 +81,7 @@ impl TimelineRecorder {
     }
 
     /// Sorts all that is live into roles anew.
-    fn take_stock(&mut self, case: &Case) {
+    fn recount_roles(&mut self, case: &Case) {
         for device in Vec::from_iter(self.ledger.devices().map(|(device, _)| device)) {
             let blocks = self.ledger.device(device).into_iter().flat_map(|ledger| ledger.blocks());
             let blocks =
@@ -110,7 +110,7 @@ impl TimelineRecorder {
                     self.see_thinned(mark, case, readings);
                 }
                 self.ledger = keyframe.into();
-                self.take_stock(case);
+                self.recount_roles(case);
             }
         }
     }

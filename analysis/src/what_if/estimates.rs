@@ -41,9 +41,9 @@ impl WhatIf<'_> {
     pub(super) fn estimates(&self, settings: &AllocatorSettings, memory: Option<u64>) -> Vec<Estimate> {
         let run = Variant::of(self, settings, memory);
         // A run that only just fits lacks the headroom that an edited one must have.
-        let is_news =
+        let is_worth_showing =
             |batch: &Variant| batch.schedule.peak_live.bytes > run.first_peak_bytes || !run.is_enough();
-        let batch = run.largest_batch().filter(is_news);
+        let batch = run.largest_batch().filter(is_worth_showing);
         let without_grad = no_grad(&run).filter(|variant| variant.saves_beyond(&run));
         let all = without_grad.into_iter().chain(run.each_change(batch));
         all.map(|variant| variant.estimate()).collect()

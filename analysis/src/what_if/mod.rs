@@ -35,7 +35,7 @@ pub use recording::Recording;
 use replay::{Conditions, Outcome, Replay};
 pub use scenarios::Scenario;
 pub use sufficient::SufficientFixes;
-use workload::{Control, Request, Schedule, telling_spans};
+use workload::{Control, Request, Schedule, excerpt_spans};
 
 use crate::allocator::{AllocatorSettings, Card, Placement, Release};
 pub use crate::thresholds::{MOST_EVENTS_FOR_FINDINGS, MOST_REPLAYED_EVENTS};
@@ -89,7 +89,7 @@ impl<'a> WhatIf<'a> {
     pub fn spans(case: &Case, device: Device, length: Position, most_events: u64) -> Vec<Range<Position>> {
         let end = case.fatal_failure_on(device).map_or(length, |mark| mark.position);
         let peak = case.survey.peaks.get(&device).map_or(0, |peaks| peaks.peak.min(end));
-        telling_spans(end, peak, most_events)
+        excerpt_spans(end, peak, most_events)
     }
 
     /// `findings` are all that the process has. `is_cut_short` says that the trace stops before its process did.

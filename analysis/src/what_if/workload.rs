@@ -243,7 +243,7 @@ impl Schedule {
     /// Its start, its peak and its end, and of the rest only the blocks that last into one of those.
     pub fn abridged(&self, most_requests: usize) -> Workload {
         let Workload { requests, controls, boundaries, caches, first_segments } = &self.workload;
-        let spans = telling_spans(requests.len() as u64, self.peak_live.request as u64, most_requests as u64);
+        let spans = excerpt_spans(requests.len() as u64, self.peak_live.request as u64, most_requests as u64);
         let time_at = |index: u64| requests.get(index as usize).map_or(NEVER, |request| request.born);
         let spans = Vec::from_iter(spans.into_iter().map(|span| time_at(span.start)..time_at(span.end)));
         let meets_span = |from: Time, to: Time| spans.iter().any(|span| from < span.end && span.start <= to);
@@ -264,7 +264,7 @@ impl Schedule {
 }
 
 /// At most `most` of `length`, in rising order: the start, the end, and what lies around the peak.
-pub fn telling_spans(length: u64, peak: u64, most: u64) -> Vec<Range<u64>> {
+pub fn excerpt_spans(length: u64, peak: u64, most: u64) -> Vec<Range<u64>> {
     let part = most / 3;
     let around_peak = peak.saturating_sub(part / 2)..peak.saturating_add(part / 2).min(length);
     let parts = [0..part, around_peak, length.saturating_sub(part)..length];

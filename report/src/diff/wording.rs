@@ -33,7 +33,7 @@ pub fn point_name(point: &ComparedPoint) -> String {
 
 pub fn summary(comparison: &Comparison) -> Vec<String> {
     let sentences = comparison.conclusions.iter().map(|&conclusion| sentence(conclusion, &comparison.points));
-    sentences.chain(comparison.most_telling().and_then(what_grew)).collect()
+    sentences.chain(comparison.point_of_most_excess().and_then(what_grew)).collect()
 }
 
 /// The roles and the module that differ most there.

@@ -56,10 +56,13 @@ fn by_interest(trace: &Trace, device: Device) -> Result<Vec<Iteration>> {
         trace.marks_of(MarkKind::Oom).rfind(|mark| mark.is_failure_on(device)).map(|mark| mark.position);
     let around =
         |position| all.iter().position(|found| found.span.start < position && position <= found.span.end);
-    let telling = failure.into_iter().chain([trace.last.totals(device).peak_position]).filter_map(around);
+    let at_failure_and_peak =
+        failure.into_iter().chain([trace.last.totals(device).peak_position]).filter_map(around);
     let ends = (0..FIRST_ITERATIONS).chain(all.len().saturating_sub(2)..all.len());
     let mut chosen = Vec::new();
-    for index in telling.chain(ends).chain((0..all.len()).step_by(all.len().div_ceil(most).max(1))) {
+    for index in
+        at_failure_and_peak.chain(ends).chain((0..all.len()).step_by(all.len().div_ceil(most).max(1)))
+    {
         if index < all.len() && !chosen.contains(&index) {
             chosen.push(index);
         }

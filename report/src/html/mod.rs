@@ -92,7 +92,7 @@ fn finding(finding: &FindingReport, one_of_many: bool) -> Value {
         "site": text::site(frame),
         "source": frame.and_then(|frame| frame.source.as_deref()),
         "callers": Vec::from_iter(finding.callers().map(|caller| text::site(Some(caller.frame)))),
-        "library_site": finding.telling_library_site().map(|site| text::site(Some(site.frame))),
+        "library_site": finding.shown_library_site().map(|site| text::site(Some(site.frame))),
         "holder": finding.holder,
         "other_holders": finding.holders.get(1..).unwrap_or_default(),
         "tensor": finding.tensor,

@@ -45,7 +45,7 @@ fn describe(finding: &FindingReport, lines: &mut Vec<String>) {
     lines.extend(
         source.map(|source| format!("{:MARGIN$}{}", "", text::shortened(&inert(source), WIDTH - MARGIN))),
     );
-    if let Some(inner) = finding.telling_library_site() {
+    if let Some(inner) = finding.shown_library_site() {
         field("in", &text::site(Some(inner.frame)), lines);
     }
     for caller in finding.callers() {

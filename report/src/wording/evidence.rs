@@ -145,7 +145,7 @@ pub fn evidence(evidence: &Evidence, finding: &Finding) -> String {
             "{} had been freed, but could not be reused until another stream caught up.",
             count(*blocks, "block")
         ),
-        Evidence::Strayed { own, allocations } => &format!(
+        Evidence::OnWrongDevice { own, allocations } => &format!(
             "The process works on cuda:{own}, but put {} on cuda:{} in {}. Its CUDA context there costs \
              memory too.",
             size(finding.bytes),
@@ -156,7 +156,7 @@ pub fn evidence(evidence: &Evidence, finding: &Finding) -> String {
             let live = live_bytes.map_or(String::new(), |live| format!(", with {} live", size(live)));
             &format!("There was no room for {}{live}.", size(*requested_bytes))
         }
-        Evidence::NoPiece { requested_bytes, free_bytes, scatter: why } => &format!(
+        Evidence::NoFreePiece { requested_bytes, free_bytes, scatter: why } => &format!(
             "There was no room for {} although {} were reserved and free: {}.",
             size(*requested_bytes),
             size(*free_bytes),

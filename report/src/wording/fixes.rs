@@ -1,7 +1,7 @@
 //! What to change, in the words that a PyTorch user has.
 
 use gpuleak_analysis::{Fix, HolderPath, NativeOwner, ReserveSetting};
-use gpuleak_libraries::Remedy;
+use gpuleak_libraries::LibraryFix;
 
 use super::holders::expression;
 use crate::text::size;
@@ -13,7 +13,7 @@ pub fn advice(fixes: &[Fix]) -> String {
     let mut sentences: Vec<(&Fix, Vec<&HolderPath>)> = Vec::new();
     for fix in fixes {
         let is_alike = |other: &Fix| match (fix, other) {
-            (Fix::Library(remedy, _), Fix::Library(theirs, _)) => remedy == theirs,
+            (Fix::Library(ours, _), Fix::Library(theirs, _)) => ours == theirs,
             _ => subject(fix).is_some() && std::mem::discriminant(fix) == std::mem::discriminant(other),
         };
         match sentences.iter_mut().find(|(known, _)| is_alike(known)) {
@@ -101,7 +101,7 @@ fn sentence(fix: &Fix, subjects: &[String]) -> String {
              reference."
         }
         Fix::LowerLimit(_) => &format!("Lower the limit of {name}, or store .detach().cpu() in it."),
-        Fix::Library(remedy, _) => &self::remedy(*remedy, &name),
+        Fix::Library(fix, _) => &library_sentence(*fix, &name),
         Fix::ReleaseLibraryObject { class: Some(class), package, .. } => {
             let of = if package.is_empty() { String::new() } else { format!("{package}'s ") };
             &format!(
@@ -259,78 +259,78 @@ fn sentence(fix: &Fix, subjects: &[String]) -> String {
     text.into()
 }
 
-fn remedy(remedy: Remedy, name: &str) -> String {
-    let text = match remedy {
-        Remedy::FreeAccelerator => &format!(
+fn library_sentence(fix: LibraryFix, name: &str) -> String {
+    let text = match fix {
+        LibraryFix::FreeAccelerator => &format!(
             "An Accelerator keeps all that it has prepared: call {name}.free_memory() when a model is done."
         ),
-        Remedy::AccumulateEvaluationOnCpu => {
+        LibraryFix::AccumulateEvaluationOnCpu => {
             "The Trainer gathers every batch's predictions on the GPU: set eval_accumulation_steps, or pass \
              a preprocess_logits_for_metrics that keeps only what you need."
         }
-        Remedy::StartNewKeyValueCache => {
+        LibraryFix::StartNewKeyValueCache => {
             &format!("Start each request with a new cache in place of {name}, or crop() it.")
         }
-        Remedy::KeepPartOfModelOutput => &format!(
+        LibraryFix::KeepPartOfModelOutput => &format!(
             "A model's output also holds its scores, hidden states and cache: store only the field that you \
              need in {name}, with .detach().cpu()."
         ),
-        Remedy::DeleteAdapter => {
+        LibraryFix::DeleteAdapter => {
             "Call delete_adapter(name) on the PEFT model when an adapter is done, or unload() it."
         }
-        Remedy::ResetMetric => &format!(
+        LibraryFix::ResetMetric => &format!(
             "A metric keeps every update until it is reset: call {name}.reset() after each compute(), and \
              update it with .detach() tensors."
         ),
-        Remedy::DetachLoggedValue => {
+        LibraryFix::DetachLoggedValue => {
             "Pass self.log a number or a .detach() tensor, and use the same names in every step."
         }
-        Remedy::WritePredictionsPerBatch => {
+        LibraryFix::WritePredictionsPerBatch => {
             "Call predict with return_predictions=False and a BasePredictionWriter, or return .cpu() \
              tensors from predict_step."
         }
-        Remedy::RemoveHook => {
+        LibraryFix::RemoveHook => {
             "Call handle.remove() when you no longer need the hook, or register it only once."
         }
-        Remedy::ReuseOptimizer => &format!(
+        LibraryFix::ReuseOptimizer => &format!(
             "{name} keeps every parameter that it was given, with its state: make a new optimizer when \
              parameters are replaced, or update them in place."
         ),
-        Remedy::ClearLruCache => &format!(
+        LibraryFix::ClearLruCache => &format!(
             "The lru_cache of {name} keeps its arguments, self too, and its results: remove it, cache by \
              plain values with a small maxsize, or call cache_clear()."
         ),
-        Remedy::RepeatLoaderWithoutCycle => {
+        LibraryFix::RepeatLoaderWithoutCycle => {
             "itertools.cycle saves every batch that it has yielded: use a generator with `while True: yield \
              from loader` in its place."
         }
-        Remedy::AdvanceTeesTogether => {
+        LibraryFix::AdvanceTeesTogether => {
             "itertools.tee saves what one copy has read and another has not: read them together, or del the \
              unused one."
         }
-        Remedy::DropFinishedFuture => &format!(
+        LibraryFix::DropFinishedFuture => &format!(
             "A finished future or task keeps its result: return .cpu() tensors from it, or remove (discard, \
              pop) it from {name} when it is done."
         ),
-        Remedy::BoundQueue => &format!(
+        LibraryFix::BoundQueue => &format!(
             "Give {name} a maxsize and make sure that it is drained, or put .detach().cpu() tensors into it."
         ),
-        Remedy::CloseGenerator => &format!(
+        LibraryFix::CloseGenerator => &format!(
             "A suspended generator keeps its variables: close() those in {name} that are done, or remove \
              them."
         ),
-        Remedy::KeepErrorText => &format!(
+        LibraryFix::KeepErrorText => &format!(
             "An exception keeps the local variables in its traceback: store str(error) in {name}, or call \
              traceback.clear_frames on it."
         ),
-        Remedy::LogPlainValues => {
+        LibraryFix::LogPlainValues => {
             "A log record keeps its arguments: log .item() or str() of a tensor, and not the tensor or an \
              exception."
         }
-        Remedy::ResetMock => &format!(
+        LibraryFix::ResetMock => &format!(
             "A mock keeps the arguments of every call: call {name}.reset_mock(), or use a plain function."
         ),
-        Remedy::DetachFinalizer => {
+        LibraryFix::DetachFinalizer => {
             "weakref.finalize keeps its callback and arguments: make sure that those do not refer to the \
              object, or call its detach()."
         }

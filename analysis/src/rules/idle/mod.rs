@@ -1,6 +1,6 @@
 //! Blocks that stay although a scan shows that nothing uses them: `stale`, a lingering graph, or a dead cycle.
 
-mod excuses;
+mod dismissals;
 mod finding;
 
 use std::cmp::Reverse;
@@ -107,7 +107,7 @@ pub fn account(case: &Case, device: Device, fatal: Option<&Failure>, accounts: &
             continue;
         }
         let births = || idle.blocks.iter().map(|scanned| scanned.block.born);
-        match search.excuse(idle) {
+        match search.reason_to_dismiss(idle) {
             None => {
                 at_fault.extend(stacks());
                 accounts.explain(births());

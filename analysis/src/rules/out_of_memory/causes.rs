@@ -3,7 +3,7 @@
 use gpuleak_format::{Frame, MarkKind, Origin, Position, Role};
 use gpuleak_libraries::Activity;
 
-use super::Question;
+use super::Diagnosis;
 use crate::paths::{Tensor, is_in_graph};
 use crate::rules::fixes;
 use crate::rules::references::{attributes, references, variables};
@@ -35,7 +35,7 @@ impl Cause {
     }
 }
 
-impl Question<'_> {
+impl Diagnosis<'_> {
     /// The graph that was being built, if there is evidence that no backward would have followed.
     pub(super) fn unused_graph(&self, accounts: &Accounts) -> Option<Cause> {
         let Self { case, failure } = *self;

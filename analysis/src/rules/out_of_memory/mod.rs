@@ -16,28 +16,28 @@ use crate::{Case, Evidence, Finding, Fix, Kind, Phase, ReserveSetting, Role, Sca
 const MOST_PINNING_HOLDERS: usize = 4;
 
 pub fn account(case: &Case, failure: &Failure, accounts: &mut Accounts) {
-    let question = Question { case, failure };
+    let diagnosis = Diagnosis { case, failure };
     if failure.is_fatal {
-        let found = question.unused_graph(accounts).or_else(|| question.autocast_cache(accounts));
+        let found = diagnosis.unused_graph(accounts).or_else(|| diagnosis.autocast_cache(accounts));
         if let Some(cause) = found {
             cause.add_to(accounts);
         }
     }
-    if question.mark_causes(&mut accounts.findings).is_none() {
-        let state = question
+    if diagnosis.mark_causes(&mut accounts.findings).is_none() {
+        let state = diagnosis
             .earlier_model(accounts)
-            .or_else(|| question.training_state(accounts))
-            .or_else(|| question.gathered(accounts));
+            .or_else(|| diagnosis.training_state(accounts))
+            .or_else(|| diagnosis.gathered(accounts));
         if let Some(cause) = state {
             cause.add_to(accounts);
         }
     }
-    let cause = question.mark_causes(&mut accounts.findings);
+    let cause = diagnosis.mark_causes(&mut accounts.findings);
     let severity = Severity::waste_if(failure.is_fatal && cause.is_none());
     let mut finding =
-        match failure.cache.as_ref().filter(|cache| cause.is_none() && question.would_have_served(cache)) {
-            Some(cache) => question.fragmentation(cache, severity),
-            None => question.plain(cause, severity),
+        match failure.cache.as_ref().filter(|cache| cause.is_none() && diagnosis.would_have_served(cache)) {
+            Some(cache) => diagnosis.fragmentation(cache, severity),
+            None => diagnosis.plain(cause, severity),
         };
     let work = &failure.work;
     let failed_in =
@@ -53,12 +53,12 @@ pub fn account(case: &Case, failure: &Failure, accounts: &mut Accounts) {
     accounts.findings.push(finding);
 }
 
-struct Question<'a> {
+struct Diagnosis<'a> {
     case: &'a Case<'a>,
     failure: &'a Failure<'a>,
 }
 
-impl Question<'_> {
+impl Diagnosis<'_> {
     fn phase(&self) -> Option<Phase> {
         self.failure.work.phase
     }
@@ -161,7 +161,7 @@ impl Question<'_> {
             }
         }
         finding.holders.truncate(MOST_PINNING_HOLDERS);
-        finding.evidence.push(Evidence::NoPiece {
+        finding.evidence.push(Evidence::NoFreePiece {
             requested_bytes: failure.requested_bytes,
             free_bytes: cache.free_bytes,
             scatter,

@@ -1,4 +1,4 @@
-"""Refuses a build of PyTorch that gpusim cannot serve, with the cure."""
+"""Refuses a build of PyTorch that gpusim cannot serve, and says what to install."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 SERVED_CUDA = ("11", "12", "13")
-CURE = "install a CUDA build, which needs no GPU or driver: pip install --force-reinstall torch"
+FIX = "install a CUDA build, which needs no GPU or driver: pip install --force-reinstall torch"
 # gpuleak prints what it finds there, once for all processes.
 REFUSAL = os.path.join(os.path.dirname(os.environ["GPULEAK_BOOTSTRAP"]), "refusal")
 
@@ -37,7 +37,7 @@ def check_kind(spec: ModuleSpec) -> None:
     name, cuda = version.get("__version__"), version.get("cuda")
     if not cuda:
         kind = "a build for ROCm" if version.get("hip") else "a CPU-only build"
-        refuse(f"PyTorch {name} in {sys.prefix} is {kind}; {CURE}")
+        refuse(f"PyTorch {name} in {sys.prefix} is {kind}; {FIX}")
     if cuda.split(".")[0] not in SERVED_CUDA:
         refuse(f"PyTorch {name} is built for CUDA {cuda}; install a build for CUDA 11, 12 or 13")
 

@@ -12,7 +12,7 @@ use crate::thresholds::{FEWEST_ITERATIONS, MOST, SIGNIFICANT};
 
 impl Search<'_> {
     /// Why it may be in use after all, or is not worth a change.
-    pub(super) fn excuse(&self, idle: &Idle) -> Option<Reason> {
+    pub(super) fn reason_to_dismiss(&self, idle: &Idle) -> Option<Reason> {
         let case = self.case;
         let is_loaded = idle.is_mostly(|block, _| self.is_loaded(block));
         let private = case.survey.private_segments();
@@ -30,7 +30,7 @@ impl Search<'_> {
                 Some(Reason::CudaGraphMayRead)
             }
             _ if self.awaits_backward(idle) => Some(Reason::AwaitsBackward),
-            Sign::ForLater if idle.is_at_failure && idle.has_weights() => self.excuse_at_failure(idle),
+            Sign::ForLater if idle.is_at_failure && idle.has_weights() => self.reason_at_failure(idle),
             Sign::ForLater if has_role || !self.is_many_outputs(idle) => Some(Reason::InUse),
             Sign::FromEvaluation if case.steps_in(idle.span.clone()) == 0 && !idle.is_at_failure => {
                 Some(Reason::InUse)
@@ -44,7 +44,7 @@ impl Search<'_> {
             }
             // Another module may read any other attribute, though the script does not.
             Sign::Unused(Unused::DeadAttribute) if !self.is_from_model(idle) => Some(Reason::InUse),
-            _ if idle.is_at_failure => self.excuse_at_failure(idle),
+            _ if idle.is_at_failure => self.reason_at_failure(idle),
             Sign::Garbage => self.is_from_failed_import(idle).then_some(Reason::Garbage),
             Sign::OldGraph => (has_role && !raises_peak).then_some(Reason::InUse),
             _ if follows_training && (!raises_peak || is_by_variable && !is_loaded) => {
@@ -76,7 +76,7 @@ impl Search<'_> {
         })
     }
 
-    fn excuse_at_failure(&self, idle: &Idle) -> Option<Reason> {
+    fn reason_at_failure(&self, idle: &Idle) -> Option<Reason> {
         let live_bytes = self.fatal.and_then(|failure| failure.live_bytes).unwrap_or(0);
         (!SIGNIFICANT.is_reached(idle.bytes, live_bytes)).then_some(Reason::UnusedButMinor)
     }
