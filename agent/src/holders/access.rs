@@ -39,7 +39,7 @@ impl Access {
     }
 
     /// Whether a scan a little later could read more.
-    pub fn is_passing(self) -> bool {
+    pub fn is_temporary(self) -> bool {
         self.in_collection || self.in_destructor || self.in_operator
     }
 

@@ -13,12 +13,12 @@ use crate::python::Object;
 pub struct AttributeUses<'a> {
     opcodes: Opcodes<'a>,
     /// By name, the script's code that has it.
-    users: FxHashMap<&'a str, Vec<(Object<'a>, Standing)>>,
+    users: FxHashMap<&'a str, Vec<(Object<'a>, CodeState)>>,
     answers: RefCell<FxHashMap<String, bool>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum CodeState {
     /// It may be past its start, or reach the attribute in ways that its instructions do not show.
     Unknown,
     Callable,
@@ -26,14 +26,14 @@ pub enum Standing {
 }
 
 impl<'a> AttributeUses<'a> {
-    pub fn new(opcodes: &Opcodes<'a>, script: impl Iterator<Item = (Object<'a>, Standing)>) -> Self {
+    pub fn new(opcodes: &Opcodes<'a>, script: impl Iterator<Item = (Object<'a>, CodeState)>) -> Self {
         let mut users: FxHashMap<_, Vec<_>> = FxHashMap::default();
-        for (code, standing) in script {
+        for (code, state) in script {
             for name in names(code) {
-                users.entry(name).or_default().push((code, standing));
+                users.entry(name).or_default().push((code, state));
             }
-            for text in texts(code).filter(|_| standing != Standing::Finished) {
-                users.entry(text).or_default().push((code, Standing::Unknown));
+            for text in texts(code).filter(|_| state != CodeState::Finished) {
+                users.entry(text).or_default().push((code, CodeState::Unknown));
             }
         }
         Self { opcodes: opcodes.clone(), users, answers: RefCell::default() }
@@ -44,12 +44,12 @@ impl<'a> AttributeUses<'a> {
         let Some(users) = self.users.get(attribute) else { return false };
         let decide = || {
             let mut is_loaded = false;
-            for &(code, standing) in users {
+            for &(code, state) in users {
                 let used = Some(code)
-                    .filter(|_| standing != Standing::Unknown)
+                    .filter(|_| state != CodeState::Unknown)
                     .and_then(|code| attribute_use(code, attribute, &self.opcodes));
                 match used {
-                    Some(used) if used.is_reset_first || standing == Standing::Finished => {
+                    Some(used) if used.is_reset_first || state == CodeState::Finished => {
                         is_loaded |= used.is_loaded
                     }
                     _ => return false,

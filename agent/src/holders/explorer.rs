@@ -1,4 +1,4 @@
-//! Builds a scan's graph, in an order that leaves the least telling objects for when time has run out.
+//! Builds a scan's graph, in an order that leaves the least informative objects for when time has run out.
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -3,7 +3,7 @@
 use gpuleak_format::NextUse;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::attribute_uses::Standing;
+use super::attribute_uses::CodeState;
 use super::liveness::{Flow, Name};
 use crate::python::{Object, Scope};
 
@@ -120,13 +120,13 @@ impl<'a> GlobalUses<'a> {
         &self,
         script: Object<'a>,
         running: &[Object<'a>],
-    ) -> impl Iterator<Item = (Object<'a>, Standing)> {
-        let standing = |code: Object<'a>| match () {
-            () if self.finished.contains(&code) => Standing::Finished,
-            () if running.contains(&code) || can_be_suspended(code) => Standing::Unknown,
-            () => Standing::Callable,
+    ) -> impl Iterator<Item = (Object<'a>, CodeState)> {
+        let state_of = |code: Object<'a>| match () {
+            () if self.finished.contains(&code) => CodeState::Finished,
+            () if running.contains(&code) || can_be_suspended(code) => CodeState::Unknown,
+            () => CodeState::Callable,
         };
-        Vec::from_iter(nested_code(script).into_iter().map(|code| (code, standing(code)))).into_iter()
+        Vec::from_iter(nested_code(script).into_iter().map(|code| (code, state_of(code)))).into_iter()
     }
 }
 

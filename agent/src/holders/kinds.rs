@@ -17,9 +17,9 @@ pub enum Kind {
     WrapperTensor,
     Storage,
     AutogradNode,
-    Network,
+    NnModule,
     /// A `ModuleDict` or a `ParameterDict`.
-    NetworkDict,
+    NnModuleDict,
     Optimizer,
     Trainer,
     /// IPython's, which refers to all that a notebook has.
@@ -44,8 +44,8 @@ impl Kind {
         matches!(self, Self::Tensor | Self::Parameter | Self::Storage | Self::AutogradNode)
     }
 
-    pub fn is_network(self) -> bool {
-        matches!(self, Self::Network | Self::NetworkDict)
+    pub fn is_nn_module(self) -> bool {
+        matches!(self, Self::NnModule | Self::NnModuleDict)
     }
 
     pub fn has_graph(self) -> bool {
@@ -59,9 +59,9 @@ const BASES: [(&CStr, Kind); 15] = [
     (c"TensorBase", Kind::Tensor),
     (c"StorageBase", Kind::Storage),
     (c"FunctionBase", Kind::AutogradNode),
-    (c"ModuleDict", Kind::NetworkDict),
-    (c"ParameterDict", Kind::NetworkDict),
-    (c"Network", Kind::Network),
+    (c"ModuleDict", Kind::NnModuleDict),
+    (c"ParameterDict", Kind::NnModuleDict),
+    (c"Network", Kind::NnModule),
     (c"Optimizer", Kind::Optimizer),
     (c"CUDAGraph", Kind::CudaGraph),
     (c"Module", Kind::Module),

@@ -114,7 +114,7 @@ pub fn take_census<'a>(gil: Gil<'a>, optimizer: Option<Object<'a>>) -> Option<()
 /// Whether a scan would read more if this thread first let go of the GIL for a moment.
 pub fn should_wait(kit: Object) -> Option<bool> {
     watch_torch(kit)?;
-    Some(Access::now(kit)?.is_passing())
+    Some(Access::now(kit)?.is_temporary())
 }
 
 /// A quick scan, and a full one if that leaves much unexplained.
@@ -122,10 +122,10 @@ pub fn look(gil: Gil, occasion: Occasion) -> Option<()> {
     let (kit, channel) = (KIT.get()?.get(gil), Channel::current()?);
     let mut guard = PLAN.try_lock().ok()?;
     let plan = guard.as_mut()?;
-    if plan.room(false, occasion).is_some() {
+    if plan.time_for_scan(false, occasion).is_some() {
         match Access::now(kit) {
             // The scan stays due, so the next allocation asks again.
-            Some(access) if access.is_passing() && plan.postpone(occasion) => return Some(()),
+            Some(access) if access.is_temporary() && plan.postpone(occasion) => return Some(()),
             Some(access) => {
                 // No tensor that it lists can be freed before this thread lets go of the GIL.
                 if let Some(scan) = quick_or_full_scan(kit, plan, access, occasion, channel) {
@@ -153,7 +153,7 @@ fn quick_or_full_scan(
     channel: Channel,
 ) -> Option<Scan> {
     let timed_scan = |plan: &mut Plan, full| {
-        let limit = plan.room(full, occasion)?;
+        let limit = plan.time_for_scan(full, occasion)?;
         let began = thread_time();
         let purpose = Purpose::Holders { has_failed: occasion == Occasion::FailedAllocation };
         let scan = scan::scan(kit, &mut plan.modules, access, full, limit, purpose)

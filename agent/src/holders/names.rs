@@ -41,7 +41,7 @@ impl<'a> Naming<'a> {
         Self { step: Some(step), ..Self::default() }
     }
 
-    fn plumbing(contents: Contents<'a>) -> Self {
+    fn without_step(contents: Contents<'a>) -> Self {
         Self { contents, ..Self::default() }
     }
 
@@ -113,7 +113,7 @@ impl<'a> Names<'a> {
             if let Some((cells, names)) =
                 parent.peek(c"__closure__").zip(code.and_then(Scope::free_variables))
             {
-                wanted.offer(cells.address(), || Naming::plumbing(Contents::Cells(names)));
+                wanted.offer(cells.address(), || Naming::without_step(Contents::Cells(names)));
             }
             for (value, name) in [(defaults, "__defaults__"), (keywords, "__kwdefaults__")] {
                 value.into_iter().for_each(|value| wanted.offer(value.address(), || Naming::attribute(name)));
@@ -132,7 +132,7 @@ impl<'a> Names<'a> {
         }
         // Asking can make the dict, so it comes last. From 3.11 on, its values may be the children.
         if let Some(namespace) = (!wanted.is_met()).then(|| parent.namespace()).flatten() {
-            wanted.offer(namespace.address(), || Naming::plumbing(Contents::Attributes(kind)));
+            wanted.offer(namespace.address(), || Naming::without_step(Contents::Attributes(kind)));
             name_contents(namespace, Contents::Attributes(kind), wanted);
         }
     }
@@ -162,13 +162,13 @@ fn name_contents<'a>(parent: Object<'a>, contents: Contents<'a>, wanted: &mut Wa
     }
     let entries = parent.is_dict().then(|| parent.entries());
     let is_record = is_record && !has_numbered_keys(parent);
-    let is_collection = matches!(contents, Contents::Members(Kind::NetworkDict)) && has_many_alike(parent);
+    let is_collection = matches!(contents, Contents::Members(Kind::NnModuleDict)) && has_many_alike(parent);
     for (key, value) in entries.into_iter().flatten() {
         if wanted.is_met() {
             return;
         }
         wanted.offer(value.address(), || match (contents, key.text()) {
-            (Contents::PerThread, _) => Naming::plumbing(Contents::Attributes(Kind::Other)),
+            (Contents::PerThread, _) => Naming::without_step(Contents::Attributes(Kind::Other)),
             (Contents::Attributes(kind), Some(name)) => member(kind, name),
             (Contents::Members(_), name) if is_collection => Naming { name, ..Naming::step(Step::Item) },
             (Contents::Members(_), Some(name)) if is_number(name) => {
@@ -203,10 +203,10 @@ fn is_number(name: &str) -> bool {
 }
 
 fn member(owner: Kind, name: &str) -> Naming<'_> {
-    let members = Naming::plumbing(Contents::Members(owner));
+    let members = Naming::without_step(Contents::Members(owner));
     match (owner, name) {
-        (_, "_modules" | "_parameters") if owner.is_network() => members,
-        (_, "_buffers") if owner.is_network() => Naming { role: Some(Role::Buffer), ..members },
+        (_, "_modules" | "_parameters") if owner.is_nn_module() => members,
+        (_, "_buffers") if owner.is_nn_module() => Naming { role: Some(Role::Buffer), ..members },
         (Kind::Optimizer, "state") => Naming { role: Some(Role::OptimizerState), ..Naming::attribute(name) },
         _ if is_number(name) => Naming { name: Some(name), ..Naming::step(Step::Item) },
         _ => Naming::attribute(name),
@@ -220,7 +220,7 @@ fn unnamed<'a>(parent: Object<'a>, kind: Kind, child: Object<'a>) -> Naming<'a> 
         |names: &[&str]| parent.class().lineage().any(|base| names.contains(&base.name().as_str()));
     match (kind, child.class_name().as_str()) {
         (Kind::Frame | Kind::Traceback, _) => Naming::default(),
-        (Kind::ThreadLocal, _) => Naming::plumbing(Contents::PerThread),
+        (Kind::ThreadLocal, _) => Naming::without_step(Contents::PerThread),
         (_, "traceback") => Naming::attribute("__traceback__"),
         (_, "frame") => Naming::default(),
         _ if is_plumbing(parent) => Naming::default(),

@@ -11,8 +11,8 @@ use gpuleak_format::clock::thread_time;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::{Edge, Graph, Leaf, Node, NodeId};
-use super::paths::{HeldBlock, Reference, Writer};
-use super::reach::Reach;
+use super::paths::{HeldBlock, PathWriter, Reference};
+use super::reach::Reachability;
 use super::roots::Roots;
 use super::tensors::Tensors;
 
@@ -37,8 +37,8 @@ pub fn find<'a>(
     for group in groups.into_iter().take_while(|_| thread_time() < deadline) {
         let mut rest = without_references(graph, &referrers, &group);
         for _ in 1..MOST_HOLDERS_OF_A_BLOCK {
-            let reach = Reach::of(&rest, roots);
-            let writer = Writer::new(&rest, &reach, roots);
+            let reach = Reachability::of(&rest, roots);
+            let writer = PathWriter::new(&rest, &reach, roots);
             let mut held = writer.blocks(tensors);
             held.retain(|block| writer.has_named_root(block));
             found.extend(writer.holders(&held, tensors));

@@ -29,7 +29,7 @@ fn owner(class: Object, kind: Kind, roots: &Roots) -> Option<Owner> {
     let package = module.split('.').next().unwrap_or_default();
     let is_users = roots.user_packages.contains(package);
     // Users set attributes of their own on any module or tensor.
-    let is_plain = is_users || PLAIN_PACKAGES.contains(&package) || kind.is_network() || kind.has_graph();
+    let is_plain = is_users || PLAIN_PACKAGES.contains(&package) || kind.is_nn_module() || kind.has_graph();
     let known_as = known_class(class).map(|known| known.key());
     let package = if is_plain { "" } else { package };
     (known_as.is_some() || !is_plain).then(|| Owner {
@@ -41,7 +41,7 @@ fn owner(class: Object, kind: Kind, roots: &Roots) -> Option<Owner> {
 }
 
 /// Whether it has a bearing on a path that goes on with this step.
-pub fn is_telling(owner: &Owner, next: Option<&Step>) -> bool {
+pub fn is_relevant(owner: &Owner, next: Option<&Step>) -> bool {
     let attribute = match next {
         Some(Step::Attribute(name)) => Some(name.as_str()),
         _ => None,

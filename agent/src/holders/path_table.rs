@@ -3,7 +3,7 @@
 use gpuleak_format::{Holder, Owner, Root, Step, Traits};
 use rustc_hash::FxHashMap;
 
-use super::owners::is_telling;
+use super::owners::is_relevant;
 
 const MOST_STEPS: usize = 24;
 
@@ -102,7 +102,7 @@ impl PathTable {
         Holder {
             root: self.root(path).clone(),
             entries: along.iter().skip(1).map(|entry| entry.objects).collect(),
-            owners: owners.filter(|owner| is_telling(owner, steps.get(owner.depth))).cloned().collect(),
+            owners: owners.filter(|owner| is_relevant(owner, steps.get(owner.depth))).cloned().collect(),
             steps,
             capacity: None,
             traits: Traits::default(),

@@ -8,7 +8,7 @@ use super::kinds::Kind;
 use super::names::{Contents, Names, Naming};
 use super::owners::{Owners, capacity_of};
 use super::path_table::{PathId, PathTable};
-use super::reach::{Parent, Reach};
+use super::reach::{Parent, Reachability};
 use super::roots::{Roots, Source};
 use super::tensors::{Link, Tensors};
 use crate::python::Object;
@@ -59,9 +59,9 @@ pub struct HeldBlock {
 /// A container with fewer entries than this is more likely a record.
 const FEWEST_ENTRIES: usize = 3;
 
-pub struct Writer<'a, 'b> {
+pub struct PathWriter<'a, 'b> {
     graph: &'b Graph<'a>,
-    reach: &'b Reach,
+    reach: &'b Reachability,
     roots: &'b Roots<'a>,
     names: Names<'a>,
     paths: PathTable,
@@ -69,8 +69,8 @@ pub struct Writer<'a, 'b> {
     places: FxHashMap<NodeId, PathEnd<'a>>,
 }
 
-impl<'a, 'b> Writer<'a, 'b> {
-    pub fn new(graph: &'b Graph<'a>, reach: &'b Reach, roots: &'b Roots<'a>) -> Self {
+impl<'a, 'b> PathWriter<'a, 'b> {
+    pub fn new(graph: &'b Graph<'a>, reach: &'b Reachability, roots: &'b Roots<'a>) -> Self {
         let (names, paths, owners, places) = Default::default();
         let mut writer = Self { graph, reach, roots, names, paths, owners, places };
         writer.place_all();
@@ -148,7 +148,7 @@ impl<'a, 'b> Writer<'a, 'b> {
         place.traits.unused = self.reach.barriers.get(&node).copied().or(place.traits.unused);
         place.capacity = capacity_of(object, kind).or(place.capacity);
         place.traits.bounded = place.capacity.is_some();
-        place.in_model |= kind.is_network() || kind == Kind::Optimizer;
+        place.in_model |= kind.is_nn_module() || kind == Kind::Optimizer;
         if !place.in_graph
             && let Some(owner) = self.owners.describe(object, kind, self.roots)
         {

@@ -57,10 +57,10 @@ impl Budget {
     }
 
     /// The time for the next scan, if that is enough for one like the last.
-    fn room(&self, age: Duration) -> Option<Duration> {
+    fn time_for_scan(&self, age: Duration) -> Option<Duration> {
         let earned =
             Duration::from_secs_f64(self.terms.0) + age.saturating_sub(FIRST_MINUTE).mul_f64(self.terms.1);
-        Some(earned.saturating_sub(self.spent).min(LONGEST_SCAN)).filter(|&room| room >= self.last)
+        Some(earned.saturating_sub(self.spent).min(LONGEST_SCAN)).filter(|&time| time >= self.last)
     }
 
     fn spend(&mut self, time: Duration) {
@@ -136,7 +136,7 @@ impl Plan {
     }
 
     pub fn has_time_for_census(&self) -> bool {
-        self.census.room(self.began.elapsed()).is_some()
+        self.census.time_for_scan(self.began.elapsed()).is_some()
     }
 
     pub fn spend_on_census(&mut self, time: Duration) {
@@ -153,16 +153,16 @@ impl Plan {
     }
 
     /// The time for a scan. That for a full one allows for the quick one just before it.
-    pub fn room(&mut self, full: bool, occasion: Occasion) -> Option<Duration> {
+    pub fn time_for_scan(&mut self, full: bool, occasion: Occasion) -> Option<Duration> {
         let age = self.began.elapsed();
-        let room = self.budget(full, occasion).room(age)?;
-        let room = match (occasion, full) {
-            (Occasion::Routine, true) => room.min(LONGEST_PAUSE.saturating_sub(self.last_quick)),
+        let time = self.budget(full, occasion).time_for_scan(age)?;
+        let time = match (occasion, full) {
+            (Occasion::Routine, true) => time.min(LONGEST_PAUSE.saturating_sub(self.last_quick)),
             // One slow scan must leave time for the next.
-            (Occasion::Routine, false) => room.min(LONGEST_PAUSE) / 2,
-            _ => room,
+            (Occasion::Routine, false) => time.min(LONGEST_PAUSE) / 2,
+            _ => time,
         };
-        Some(room.max(SHORTEST_SCAN))
+        Some(time.max(SHORTEST_SCAN))
     }
 
     pub fn spend(&mut self, full: bool, occasion: Occasion, time: Duration) {
@@ -208,12 +208,12 @@ mod tests {
     fn routine_scans_take_no_time_from_those_at_the_end() {
         for occasion in [Occasion::FailedAllocation, Occasion::Exit] {
             let mut plan = Plan::new();
-            let at_first = plan.room(true, occasion);
-            while let Some(room) = plan.room(true, Occasion::Routine) {
-                plan.spend(true, Occasion::Routine, room);
+            let at_first = plan.time_for_scan(true, occasion);
+            while let Some(time) = plan.time_for_scan(true, Occasion::Routine) {
+                plan.spend(true, Occasion::Routine, time);
             }
             assert!(at_first > Some(LONGEST_PAUSE));
-            assert_eq!(plan.room(true, occasion), at_first);
+            assert_eq!(plan.time_for_scan(true, occasion), at_first);
         }
     }
 }

@@ -20,7 +20,7 @@ pub enum Parent {
     Cycle,
 }
 
-pub struct Reach {
+pub struct Reachability {
     /// Something other than a dead variable or a barrier leads to it.
     pub in_use: Vec<bool>,
     /// Such a path starts elsewhere than at a variable that is read only after the running loop.
@@ -81,7 +81,7 @@ fn barriers(graph: &Graph) -> FxHashMap<NodeId, Unused> {
     finished.chain(tracebacks.map(|node| (node, Unused::Traceback))).collect()
 }
 
-impl Reach {
+impl Reachability {
     pub fn of(graph: &Graph, roots: &Roots) -> Self {
         let count = graph.nodes.len();
         let mut reach = Self {
@@ -153,7 +153,7 @@ impl Reach {
 
         let is_native = |node: &NodeId| kind(graph, *node).belongs_to_torch();
         let as_hidden = |&node: &NodeId| (node, Parent::Hidden);
-        // One that no other leads to gives the longer, more telling path.
+        // One that no other leads to gives the longer, more informative path.
         let mut is_inner = vec![false; graph.nodes.len()];
         let unreached = ids(graph).filter(|&node| self.parents[node as usize] == Parent::Unreached);
         unreached.flat_map(|node| graph.edges_of(node)).for_each(|edge| is_inner[edge.to as usize] = true);
@@ -182,7 +182,7 @@ impl Reach {
             for edge in graph.edges_of(node) {
                 let parent = Parent::Node(node, edge.link);
                 let is_stray_weight =
-                    || kind(graph, edge.to) == Kind::Parameter && !self.is_part_of_network(graph, node);
+                    || kind(graph, edge.to) == Kind::Parameter && !self.is_part_of_nn_module(graph, node);
                 match &mut postponed {
                     Some(later) if is_poor || edge.link == Some(Link::GradFn) || is_stray_weight() => {
                         later.push((edge.to, parent))
@@ -195,8 +195,8 @@ impl Reach {
     }
 
     /// A module's parameters lie in a dict, which lies in its namespace.
-    fn is_part_of_network(&self, graph: &Graph, node: NodeId) -> bool {
-        self.path_back(node).take(3).any(|node| kind(graph, node).is_network())
+    fn is_part_of_nn_module(&self, graph: &Graph, node: NodeId) -> bool {
+        self.path_back(node).take(3).any(|node| kind(graph, node).is_nn_module())
     }
 
     /// From a node back to its root.
@@ -240,11 +240,11 @@ impl Reach {
             let closing = trail.last().and_then(|last| referrers.get(last));
             let Some(first) = trail.iter().position(|node| Some(node) == closing) else { continue };
             let mut members: Vec<_> = trail[first..].iter().rev().copied().collect();
-            let telling = |&index: &usize| {
+            let rank_as_head = |&index: &usize| {
                 let object = graph.nodes[members[index] as usize].object;
                 (!object.has_heap_class(), object.class_name() != "function", object.class_name())
             };
-            let head = (0..members.len()).min_by_key(telling).unwrap_or(0);
+            let head = (0..members.len()).min_by_key(rank_as_head).unwrap_or(0);
             members.rotate_left(head);
             let head = members.remove(0);
             if self.parents[head as usize] == Parent::Unreached {

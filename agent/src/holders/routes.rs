@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::graph::{Edge, Graph, Leaf, NodeId};
 use super::kinds::Kind;
-use super::reach::{Parent, Reach};
+use super::reach::{Parent, Reachability};
 
 const MOST_ROUTES: usize = 12;
 
@@ -42,7 +42,7 @@ pub fn routes(graph: &Graph, ends: &[NodeId], avoided: Option<NodeId>) -> Vec<Ve
 }
 
 /// Leaves `route` as the only path, and its end as the only leaf.
-pub fn narrow_to(route: Vec<(NodeId, Parent)>, address: u64, graph: &mut Graph, reach: &mut Reach) {
+pub fn narrow_to(route: Vec<(NodeId, Parent)>, address: u64, graph: &mut Graph, reach: &mut Reachability) {
     graph.leaves = Vec::from_iter(route.last().map(|&(node, _)| Leaf { node, address }));
     reach.order = route.iter().map(|(node, _)| *node).collect();
     for (node, parent) in route {

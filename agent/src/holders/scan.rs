@@ -11,8 +11,8 @@ use super::census::Lister;
 use super::explorer::Explorer;
 use super::kinds::{Kind, Kinds};
 use super::modules::Modules;
-use super::paths::Writer;
-use super::reach::Reach;
+use super::paths::PathWriter;
+use super::reach::Reachability;
 use super::roots::Roots;
 use super::tensors::Tensors;
 use super::torch_calls::GilKept;
@@ -66,9 +66,9 @@ pub fn scan<'k>(
             Some(subject) => subject.holders(&mut graph, &roots, &tensors),
             None => {
                 graph.cut_short |= graph.leaves.len() > MOST_LEAVES;
-                let reach = Reach::of(&graph, &roots);
+                let reach = Reachability::of(&graph, &roots);
                 graph.leaves.truncate(MOST_LEAVES);
-                let writer = Writer::new(&graph, &reach, &roots);
+                let writer = PathWriter::new(&graph, &reach, &roots);
                 let blocks = writer.blocks(&tensors);
                 let holders = writer.holders(&blocks, &tensors);
                 (holders, other_holders::find(&graph, &blocks, &roots, &tensors, worked + limit))
@@ -76,7 +76,7 @@ pub fn scan<'k>(
         };
         if let Purpose::Holders { has_failed } = purpose {
             let models =
-                graph.nodes.iter().filter(|node| node.kind.is_network() || node.kind == Kind::Optimizer);
+                graph.nodes.iter().filter(|node| node.kind.is_nn_module() || node.kind == Kind::Optimizer);
             let time_left = (worked + limit).saturating_sub(thread_time());
             let lister = Lister::new(&mut kinds, &tensors, &arena, access, time_left);
             census = lister.list(kit, models.map(|node| node.object), has_failed);

@@ -24,8 +24,8 @@ struct Interpreter {
     add_pending_call: extern "C" fn(Pending, usize) -> c_int,
     take_gil: extern "C-unwind" fn() -> c_int,
     drop_gil: extern "C" fn(c_int),
-    step_aside: extern "C" fn() -> usize,
-    come_back: extern "C-unwind" fn(usize),
+    save_thread: extern "C" fn() -> usize,
+    restore_thread: extern "C-unwind" fn(usize),
     call: extern "C-unwind" fn(usize) -> usize,
     release: extern "C" fn(usize),
     clear_error: extern "C" fn(),
@@ -61,8 +61,8 @@ pub unsafe fn start(send_segments: usize) -> Option<()> {
             add_pending_call: python.function(c"Py_AddPendingCall")?,
             take_gil: python.function(c"PyGILState_Ensure")?,
             drop_gil: python.function(c"PyGILState_Release")?,
-            step_aside: python.function(c"PyEval_SaveThread")?,
-            come_back: python.function(c"PyEval_RestoreThread")?,
+            save_thread: python.function(c"PyEval_SaveThread")?,
+            restore_thread: python.function(c"PyEval_RestoreThread")?,
             call: python.function(c"PyObject_CallNoArgs")?,
             release: python.function(c"Py_DecRef")?,
             clear_error: python.function(c"PyErr_Clear")?,
@@ -160,10 +160,10 @@ pub unsafe fn stop() {
     let Some(interpreter) = current() else { return };
     PROCESS.store(0, SeqCst);
     if HELPER_ASKED.load(SeqCst) {
-        let (state, deadline) = ((interpreter.step_aside)(), Instant::now() + Duration::from_secs(5));
+        let (state, deadline) = ((interpreter.save_thread)(), Instant::now() + Duration::from_secs(5));
         while HELPER_ASKED.load(SeqCst) && Instant::now() < deadline {
             thread::sleep(Duration::from_micros(200));
         }
-        (interpreter.come_back)(state);
+        (interpreter.restore_thread)(state);
     }
 }

@@ -54,13 +54,13 @@ pub fn count(device: Device, size: i64, live: u64, reserved: u64) {
         let segments = reserved > counters.segments_at.load(Relaxed)
             && reserved.saturating_sub(live) >= live.max(NOTABLE_BYTES);
         if scan || segments {
-            ring(counters, scan, segments.then_some(reserved));
+            ask_for_scan(counters, scan, segments.then_some(reserved));
         }
     }
 }
 
 #[cold]
-fn ring(counters: &Counters, scan: bool, reserved: Option<u64>) {
+fn ask_for_scan(counters: &Counters, scan: bool, reserved: Option<u64>) {
     // The look stays due until the pass is over.
     if backward::is_running() {
         return;

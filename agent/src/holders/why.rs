@@ -5,8 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::{Graph, Leaf, Node, NodeId};
 use super::kinds::Kind;
-use super::paths::Writer;
-use super::reach::Reach;
+use super::paths::PathWriter;
+use super::reach::Reachability;
 use super::roots::Roots;
 use super::routes::{narrow_to, routes};
 use super::tensors::Tensors;
@@ -61,9 +61,9 @@ fn of_block<'a>(
 ) -> Vec<Holder> {
     graph.leaves.retain(|leaf| leaf.address == address);
     let ends: Vec<_> = graph.leaves.iter().map(|leaf| leaf.node).collect();
-    let mut reach = Reach::of(graph, roots);
-    let write = |graph: &Graph<'a>, reach: &Reach| {
-        let writer = Writer::new(graph, reach, roots);
+    let mut reach = Reachability::of(graph, roots);
+    let write = |graph: &Graph<'a>, reach: &Reachability| {
+        let writer = PathWriter::new(graph, reach, roots);
         writer.holders(&writer.blocks(tensors), tensors)
     };
     let mut holders = Vec::new();
@@ -83,10 +83,10 @@ fn of_object<'a>(
     let blocks = blocks_reached(node, graph, tensors);
     let weights = weights_of(node, graph);
     graph.leaves = vec![Leaf { node, address: NO_BLOCK }];
-    let mut reach = Reach::of(graph, roots);
+    let mut reach = Reachability::of(graph, roots);
     let mut holders = paths_from_variables(&[node], None, graph, &mut reach, roots);
     if holders.is_empty() {
-        holders.push(Writer::new(graph, &reach, roots).path_to(node));
+        holders.push(PathWriter::new(graph, &reach, roots).path_to(node));
     }
     holders[0].tensor_bytes = blocks.values().fold(0, |sum, bytes| sum.saturating_add(*bytes));
     holders[0].addresses = blocks.into_keys().collect();
@@ -97,13 +97,13 @@ fn paths_from_variables<'a>(
     ends: &[NodeId],
     avoided: Option<NodeId>,
     graph: &mut Graph<'a>,
-    reach: &mut Reach,
+    reach: &mut Reachability,
     roots: &Roots<'a>,
 ) -> Vec<Holder> {
     let mut paths = Vec::new();
     for route in routes(graph, ends, avoided) {
         narrow_to(route, NO_BLOCK, graph, reach);
-        paths.push(Writer::new(graph, reach, roots).path_to(graph.leaves[0].node));
+        paths.push(PathWriter::new(graph, reach, roots).path_to(graph.leaves[0].node));
     }
     paths
 }
@@ -117,7 +117,7 @@ fn blocks_reached<'a>(node: NodeId, graph: &Graph<'a>, tensors: &Tensors<'a>) ->
         let Node { object, kind, .. } = graph.nodes[leaf.node as usize];
         let bytes = match kind {
             Kind::Storage => tensors.storage(object).map_or(0, |(_, bytes)| bytes),
-            _ => tensors.shape(object).into_iter().fold(tensors.element_size(object), u64::saturating_mul),
+            _ => tensors.bytes(object),
         };
         let largest = blocks.entry(leaf.address).or_default();
         *largest = bytes.max(*largest);
@@ -127,10 +127,10 @@ fn blocks_reached<'a>(node: NodeId, graph: &Graph<'a>, tensors: &Tensors<'a>) ->
 
 /// For a module: every tensor that shares a block with one of its parameters.
 fn weights_of(module: NodeId, graph: &Graph) -> Vec<NodeId> {
-    if !graph.nodes[module as usize].kind.is_network() {
+    if !graph.nodes[module as usize].kind.is_nn_module() {
         return Vec::new();
     }
-    let parts = reached_from(module, graph, |node| node.kind.is_network() || node.object.is_dict());
+    let parts = reached_from(module, graph, |node| node.kind.is_nn_module() || node.object.is_dict());
     let is_weight =
         |leaf: &&Leaf| parts.contains(&leaf.node) && graph.nodes[leaf.node as usize].kind == Kind::Parameter;
     let addresses: FxHashSet<_> = graph.leaves.iter().filter(is_weight).map(|leaf| leaf.address).collect();

@@ -87,7 +87,8 @@ impl<'a, 'b> Lister<'a, 'b> {
     ) -> Option<Census> {
         let mut seeds = self.seeds_in_frames(kit)?;
         seeds.extend(others);
-        let modules = Vec::from_iter(seeds.iter().copied().filter(|&seed| self.kinds.of(seed).is_network()));
+        let modules =
+            Vec::from_iter(seeds.iter().copied().filter(|&seed| self.kinds.of(seed).is_nn_module()));
         self.list_modules(&modules);
         self.list_optimizers(&seeds, has_failed);
         // A sum over some of the weights would pass for the whole.

@@ -35,7 +35,7 @@ impl<'a> Lister<'a, '_> {
 
     fn children(&mut self, module: Object<'a>) -> Vec<(&'a str, Object<'a>)> {
         let children =
-            entries_of(module, c"_modules").filter(|(_, child)| self.kinds.of(*child).is_network());
+            entries_of(module, c"_modules").filter(|(_, child)| self.kinds.of(*child).is_nn_module());
         children.filter_map(|(name, child)| Some((name.text()?, child))).collect()
     }
 

@@ -38,7 +38,7 @@ impl<'a> Lister<'a, '_> {
         }
         found.extend(main.into_iter().flat_map(values_of));
         found.retain(|&value| {
-            matches!(self.kinds.of(value), Kind::Network | Kind::NetworkDict | Kind::Optimizer)
+            matches!(self.kinds.of(value), Kind::NnModule | Kind::NnModuleDict | Kind::Optimizer)
         });
         Some(found)
     }
