@@ -14,7 +14,6 @@ pub mod flame;
 pub mod folded;
 pub mod html;
 pub mod ignore;
-pub mod ignored;
 pub mod inventory;
 pub mod live_set;
 pub mod mark_summary;

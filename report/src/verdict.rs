@@ -11,7 +11,7 @@ use gpuleak_trace::{Trace, TraceSet};
 use serde::Serialize;
 
 use crate::findings::FindingReport;
-use crate::ignored::{Ignored, Patterns};
+use crate::ignore::{Ignored, Patterns};
 use crate::model::Site;
 use crate::text::{self, count, inert, size};
 use crate::wording;

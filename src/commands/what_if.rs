@@ -8,7 +8,7 @@ use gpuleak_analysis::allocator::{AllocatorSettings, Release};
 use gpuleak_analysis::what_if::MOST_REPLAYED_EVENTS;
 use gpuleak_analysis::{Finding, Scope};
 use gpuleak_format::{Device, Layer};
-use gpuleak_report::ignored::Patterns;
+use gpuleak_report::ignore::Patterns;
 use gpuleak_report::verdict::Verdict;
 use gpuleak_report::what_if::{Question, WhatIfReport};
 use gpuleak_report::wording::replays;

@@ -8,8 +8,7 @@ use anyhow::{Result, ensure};
 use gpuleak_format::Origin;
 use gpuleak_format::wire::OWN_VARIABLE;
 use gpuleak_libraries::ownership::is_in_package;
-use gpuleak_report::ignore::Pattern;
-use gpuleak_report::ignored::Patterns;
+use gpuleak_report::ignore::{Pattern, Patterns};
 use gpuleak_trace::Trace;
 
 pub struct Settings {

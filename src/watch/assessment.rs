@@ -14,7 +14,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use gpuleak_analysis::{Failure, FrameId, Scope};
 use gpuleak_format::Device;
 use gpuleak_report::findings::FindingReport;
-use gpuleak_report::ignored::Patterns;
+use gpuleak_report::ignore::Patterns;
 use gpuleak_report::inventory;
 use gpuleak_report::ranks::outliers;
 use gpuleak_report::text::inert;

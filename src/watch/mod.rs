@@ -16,7 +16,7 @@ use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Result, anyhow};
 use assessment::WatchedRun;
-use gpuleak_report::ignored::Patterns;
+use gpuleak_report::ignore::Patterns;
 use gpuleak_trace::{Trace, TraceSet};
 use gpuleak_tui::{App, Choice, Control, Session};
 use output::Output;

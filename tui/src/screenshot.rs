@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use gpuleak_report::colours::hex;
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::style::Modifier;
 
@@ -38,7 +39,6 @@ pub fn svg(buffer: &Buffer) -> String {
         width + 16.0,
         height + 16.0
     );
-    let hex = |[red, green, blue]: [u8; 3]| format!("#{red:02x}{green:02x}{blue:02x}");
     for (row, cells) in buffer.content.chunks(buffer.area.width.max(1).into()).enumerate() {
         let mut x = 0.0;
         let y = row as f64 * CELL.1;

@@ -9,7 +9,7 @@ use serde::Serialize;
 pub use wording::{point_name, stage_name};
 
 use super::findings::FindingReport;
-use super::ignored::{Ignored, Patterns};
+use super::ignore::{Ignored, Patterns};
 use super::markdown::MarkdownWriter;
 use super::model::{ModuleNameReport, Roles, SCHEMA, Site};
 use super::terminal;

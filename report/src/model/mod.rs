@@ -18,7 +18,7 @@ pub use mark::MarkReport;
 use serde::Serialize;
 
 use super::dry_run::DryRunReport;
-use super::ignored::Patterns;
+use super::ignore::Patterns;
 use super::notices::{self, notices};
 use super::ranks::{Outlier, outliers};
 use super::text;

@@ -1,10 +1,12 @@
 //! Sets aside the findings that the user's patterns match.
 
+mod pattern;
+
 use gpuleak_format::Frame;
+pub use pattern::Pattern;
 use serde::Serialize;
 
 use super::findings::FindingReport;
-use super::ignore::Pattern;
 use super::text::{self, inert};
 
 #[derive(Clone, Debug, Default)]

@@ -1,14 +1,16 @@
 //! Reports to paste into an issue. They name no home folder and no host.
 
+mod writer;
+
 use gpuleak_analysis::Process;
+pub use writer::MarkdownWriter;
 
 use super::account::Account;
 use super::dry_run::DryRunReport;
 use super::findings::{FindingReport, HoldingReport};
 use super::fixes::AdviceLine;
-use super::ignored::Ignored;
-use super::model::{DeviceReport, FailureReport, ProcessReport, Report, Site};
-use super::privacy::Privacy;
+use super::ignore::Ignored;
+use super::model::{DeviceReport, FailureReport, ProcessReport, Report};
 use super::text::{self, size, size_or_unknown};
 use super::{mark_table, summary};
 
@@ -16,71 +18,7 @@ const DETAILED_FINDINGS: usize = 10;
 const ROWS: usize = 8;
 const BAR_WIDTH: usize = 60;
 
-/// Everything from the traced program goes through [`Self::code`] or [`Self::prose`].
-pub struct MarkdownWriter {
-    lines: Vec<String>,
-    privacy: Privacy,
-}
-
 impl MarkdownWriter {
-    pub fn new<'a>(processes: impl Iterator<Item = &'a Process>) -> Self {
-        Self { lines: Vec::new(), privacy: Privacy::new(processes) }
-    }
-
-    /// A code span, which is also safe in a table's cell.
-    pub fn code(&self, text: &str) -> String {
-        let text = self.privacy.scrubbed(text).replace('|', "\u{2223}");
-        let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-        let fence = "`".repeat(longest_run + 1);
-        let gap = if longest_run > 0 || text.is_empty() { " " } else { "" };
-        format!("{fence}{gap}{text}{gap}{fence}")
-    }
-
-    /// A sentence that may name the program's variables. Each word that is more than a word becomes code.
-    pub fn prose(&self, text: &str) -> String {
-        let word = |word: &str| {
-            let core = word.trim_end_matches(['.', ',', ':', ';', ')']).trim_start_matches('(');
-            let is_plain =
-                core.chars().all(|character| character.is_alphabetic() || "'-".contains(character))
-                    || core.chars().all(|character| character.is_ascii_digit() || ".,%".contains(character));
-            let end = word.trim_end_matches(['.', ',', ':', ';']).len();
-            if is_plain { word.into() } else { self.code(&word[..end]) + &word[end..] }
-        };
-        self.privacy.scrubbed(text).split(' ').map(word).collect::<Vec<String>>().join(" ")
-    }
-
-    /// Prose in which a shape such as `[8, 512]` stays one piece of code.
-    fn sentence_with_shapes(&self, text: &str) -> String {
-        let shape = text.split_once(" [").and_then(|(before, rest)| Some((before, rest.split_once(']')?)));
-        match shape {
-            Some((before, (sizes, after))) => {
-                let (before, dtype) = before.rsplit_once(' ').unwrap_or(("", before));
-                format!(
-                    "{} {}{}",
-                    self.prose(before),
-                    self.code(&format!("{dtype} [{sizes}]")),
-                    self.prose(after)
-                )
-            }
-            None => self.prose(text),
-        }
-    }
-
-    pub fn site(&self, site: Option<Site>) -> String {
-        self.code(&text::site(site.map(|site| site.frame)))
-    }
-
-    pub fn line(&mut self, line: impl Into<String>) {
-        self.lines.push(line.into());
-    }
-
-    pub fn table<const N: usize>(&mut self, heads: [&str; N], rows: Vec<[String; N]>) {
-        if !rows.is_empty() {
-            self.line(format!("\n| {} |\n{}|", heads.join(" | "), "|---".repeat(N)));
-            self.lines.extend(rows.iter().map(|row| format!("| {} |", row.join(" | "))));
-        }
-    }
-
     pub fn findings(&mut self, findings: &[FindingReport], one_of_many: bool) {
         for (number, finding) in (1..).zip(findings).take(DETAILED_FINDINGS) {
             self.line(format!("\n### {number}. {}\n", finding.headline(one_of_many)));
@@ -153,10 +91,6 @@ impl MarkdownWriter {
         }
     }
 
-    pub fn finish(self) -> String {
-        self.lines.join("\n") + "\n"
-    }
-
     fn dry_run(&mut self, dry_run: &DryRunReport) {
         self.line(format!("**{}**\n", self.prose(&dry_run.headline)));
         for caveat in &dry_run.caveats {
@@ -195,7 +129,9 @@ impl MarkdownWriter {
             account.scale,
             String::from_iter(legend)
         ));
-        self.lines.extend(account.note.map(|note| format!("\n{note}")));
+        if let Some(note) = account.note {
+            self.line(format!("\n{note}"));
+        }
         let largest = account.largest.iter().map(|group| {
             [
                 size(group.bytes),
