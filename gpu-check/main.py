@@ -67,7 +67,8 @@ def check(
 
 
 def main() -> int:
-    arguments, began = parse_arguments(), time.monotonic()
+    arguments = parse_arguments()
+    began = time.monotonic()
     output = Path(os.environ.get("OUT") or ".").resolve()
     try:
         output.mkdir(parents=True, exist_ok=True)

@@ -40,7 +40,8 @@ class Test:
 
 def read_entries() -> list[tuple[str, str]]:
     """Each file or id, with its section."""
-    entries, section = [], ""
+    entries = []
+    section = ""
     for line in map(str.strip, (ROOT / "tests.txt").read_text().splitlines()):
         if line.startswith("["):
             section = line.strip("[]")
@@ -77,7 +78,8 @@ def run_one(runner: Runner, test: Test) -> None:
     if runner.is_over():
         return
     test.folder.mkdir()
-    began, junit = time.monotonic(), test.folder / "junit.xml"
+    began = time.monotonic()
+    junit = test.folder / "junit.xml"
     options = ["-qs", f"--basetemp={test.folder}/tmp", f"--junitxml={junit}", "-o", "junit_family=xunit1"]
     status = runner.run([*PYTEST, *options, f"tests/{test.id}"], test.folder / "log.txt")
     test.seconds = round(time.monotonic() - began, 1)

@@ -17,7 +17,8 @@ class CannotCheck(Exception):
 
 class Runner:
     def __init__(self, scratch: Path, deadline: float) -> None:
-        self.scratch, self.deadline = scratch, deadline
+        self.scratch = scratch
+        self.deadline = deadline
         self.environment = {**os.environ, "TMPDIR": str(scratch)}
 
     def stop(self) -> None:

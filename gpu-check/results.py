@@ -86,15 +86,19 @@ class Folder:
     """The one folder in the archive."""
 
     def __init__(self, archive: tarfile.TarFile, name: str) -> None:
-        self.archive, self.name, self.room = archive, name, TRACE_BYTES
+        self.archive = archive
+        self.name = name
+        self.room = TRACE_BYTES
 
     def add(self, name: str, content: bytes) -> None:
         entry = tarfile.TarInfo(f"{self.name}/{name}")
-        entry.size, entry.mtime = len(content), int(time.time())
+        entry.size = len(content)
+        entry.mtime = int(time.time())
         self.archive.addfile(entry, io.BytesIO(content))
 
     def add_test(self, test: Test) -> Row:
-        place, log = f"tests/{test.folder.name}", test.folder / "log.txt"
+        place = f"tests/{test.folder.name}"
+        log = test.folder / "log.txt"
         if log.exists():
             self.add(f"{place}/log.txt", log.read_bytes()[-LOG_BYTES:])
         runs = sorted({trace.parent.resolve() for trace in test.folder.glob("tmp/*/*/*.gpuleak")})

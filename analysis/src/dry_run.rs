@@ -31,7 +31,8 @@ impl DryRunNotes {
             DryRunFact::CutShort { stack } => self.cut_short = Some(stack),
             DryRunFact::Failed => self.has_failed = true,
             DryRunFact::JobEnded { ending, search } => {
-                (self.job_ending, self.search) = (Some(ending), search)
+                self.job_ending = Some(ending);
+                self.search = search;
             }
         }
     }

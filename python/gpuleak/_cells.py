@@ -26,7 +26,8 @@ def known() -> list[dict[str, str]]:
 
 def renamed(holder: str) -> str:
     """`_7` is `Out[7]`, and `_` is one of them too."""
-    found, namespace = RESULT.match(holder), getattr(shell(), "user_ns", {})
+    found = RESULT.match(holder)
+    namespace = getattr(shell(), "user_ns", {})
     if found and found[1] in namespace:
         for number, result in reversed(namespace.get("Out", {}).items()):
             if result is namespace[found[1]]:

@@ -34,7 +34,8 @@ def run_tracked(shell: Any, cell: str) -> None:
     cell = cell if cell.startswith("%%") else "# %%gpuleak\n" + cell
     if shell.should_run_async(cell, transformed_cell=shell.transform_cell(cell)):
         raise UsageError("%%gpuleak cannot run a cell with await; put it in `with gpuleak.track() as run:`")
-    number, cache = len(shell.history_manager.input_hist_raw) - 1, shell.compile.cache
+    number = len(shell.history_manager.input_hist_raw) - 1
+    cache = shell.compile.cache
     cache(shell.transform_cell(cell), number, raw_code=cell)
     # IPython has counted this cell already, and would give its body the next one's number.
     shell.compile.cache = lambda code, _, **options: cache(code, number, **options)

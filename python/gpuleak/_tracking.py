@@ -34,10 +34,13 @@ def tracking(output: str | os.PathLike[str] | None) -> Iterator[Run]:
     run = Run(Path(tempfile.mkdtemp(prefix="gpuleak-") if output is None else output).absolute())
     if output is None:
         weakref.finalize(run, remove, run.folder, os.getpid())
-    collector, hooks, raised = Collector(run.folder), None, True
+    collector = Collector(run.folder)
+    hooks = None
+    raised = True
     try:
         hooks = collector.load()
-        before, begun = hooks.live_bytes(), hooks.blocks_begun
+        before = hooks.live_bytes()
+        begun = hooks.blocks_begun
         try:
             if not hooks.begin(collector.socket):
                 raise Error("tracing could not be started in this process")

@@ -41,7 +41,8 @@ def block_of(tensor: Any) -> tuple[int, str]:
         raise ValueError(f"gpuleak.why takes a tensor on a GPU, and this one is on {tensor.device}")
     if str(tensor.layout) != "torch.strided":
         raise ValueError("gpuleak.why takes a dense tensor; give it the values() of a sparse one")
-    address, length = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
+    address = tensor.untyped_storage().data_ptr()
+    length = tensor.untyped_storage().nbytes()
     heading = (
         f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}, {size(length)} on {tensor.device}"
     )

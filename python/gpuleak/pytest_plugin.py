@@ -73,7 +73,8 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
             if item.get_closest_marker("xfail") and hasattr(report, "wasxfail"):
                 report.outcome = "skipped"
             else:
-                report.outcome, report.longrepr = "failed", fault
+                report.outcome = "failed"
+                report.longrepr = fault
         item.ihook.pytest_runtest_logreport(report=report)
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
     return True

@@ -84,8 +84,8 @@ pub fn outliers(traces: &[Trace]) -> Result<Vec<Outlier<'_>>> {
 }
 
 fn at_peak(trace: &Trace, device: Device) -> Result<Vec<(Option<Site<'_>>, u64)>> {
-    let (live_set, stacks) =
-        (LiveSet::in_trace(trace, device, Moment::Peak, None, MemoryFilter::Live)?, &trace.process.stacks);
+    let live_set = LiveSet::in_trace(trace, device, Moment::Peak, None, MemoryFilter::Live)?;
+    let stacks = &trace.process.stacks;
     Ok(live_set
         .usage
         .sites(stacks)

@@ -76,7 +76,9 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
         say(format!("wrote {}: both runs at {}", output.display(), point_name(point)));
     }
     let breaches = arguments.max_increase.map(|increase| breaches(&sets, increase, arguments)).transpose()?;
-    breaches.iter().flatten().for_each(say);
+    for breach in breaches.iter().flatten() {
+        say(breach);
+    }
     Ok(ExitCode::from(if breaches.is_some_and(|breaches| !breaches.is_empty()) {
         Threshold::STATUS
     } else {

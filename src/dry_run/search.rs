@@ -79,7 +79,10 @@ impl Trials<'_> {
             result.largest_fitting = fits.then_some(value).or(result.largest_fitting);
             let kept = best.take().filter(|_| !fits).unwrap_or(trial);
             match next {
-                Some(next) => (value, best) = (next, Some(kept)),
+                Some(next) => {
+                    value = next;
+                    best = Some(kept);
+                }
                 None => break kept,
             }
         };
@@ -104,7 +107,8 @@ impl Trials<'_> {
 
     /// Where the line through two live peaks meets the card's size.
     fn extrapolate(&self, smaller: &Trial, larger: &Trial) -> Option<u64> {
-        let (before, after) = (smaller.fullest?, larger.fullest?);
+        let before = smaller.fullest?;
+        let after = larger.fullest?;
         let rise = after.live_bytes.checked_sub(before.live_bytes).filter(|&rise| rise > 0)?;
         let room = self.setup.memory_bytes.saturating_sub(after.used_bytes);
         let further = u128::from(room) * u128::from(larger.value - smaller.value) / u128::from(rise);

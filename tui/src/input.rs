@@ -50,7 +50,10 @@ impl App {
             (Mode::Quitting, Esc | Char('n'))
             | (Mode::Searching, Enter)
             | (Mode::GoingTo(_) | Mode::Typing, Esc) => self.mode = Mode::Browsing,
-            (Mode::Searching, Esc) => (self.mode, self.search) = (Mode::Browsing, String::new()),
+            (Mode::Searching, Esc) => {
+                self.mode = Mode::Browsing;
+                self.search = String::new();
+            }
             (Mode::Searching, _) => {
                 edit(&mut self.search, key);
                 self.rows[Page::Sites as usize] = 0;
@@ -122,12 +125,22 @@ impl App {
             Char('z') => self.requests.push(Request::ToggleZoom),
             Char('y') => self.shows_capacity ^= true,
             Char('i') if self.control == Control::Launched => {
-                (self.page, self.mode) = (Page::Output, Mode::Typing)
+                self.page = Page::Output;
+                self.mode = Mode::Typing;
             }
             Char(':') => self.mode = Mode::GoingTo(String::new()),
-            Char('/') => (self.mode, self.search) = (Mode::Searching, String::new()),
-            Char('?') | F(1) => (self.mode, self.scroll) = (Mode::Help, 0),
-            Esc | Backspace => (self.search, self.zoom) = (String::new(), 0),
+            Char('/') => {
+                self.mode = Mode::Searching;
+                self.search = String::new();
+            }
+            Char('?') | F(1) => {
+                self.mode = Mode::Help;
+                self.scroll = 0;
+            }
+            Esc | Backspace => {
+                self.search = String::new();
+                self.zoom = 0;
+            }
             Enter => self.open(),
             _ => {}
         }
@@ -140,7 +153,8 @@ impl App {
     }
 
     fn turn_to(&mut self, page: Page) {
-        (self.page, self.mode) = (page, Mode::Browsing);
+        self.page = page;
+        self.mode = Mode::Browsing;
     }
 
     fn move_by(&mut self, rows: isize) {
@@ -230,7 +244,8 @@ impl App {
             Some((_, ClickTarget::Heading(order))) => self.order = order,
             Some((_, ClickTarget::Frame(path))) if path == self.frame => self.open(),
             Some((_, ClickTarget::Frame(path))) => {
-                (self.zoom, self.frame) = (self.zoom.min(path.len()), path)
+                self.zoom = self.zoom.min(path.len());
+                self.frame = path;
             }
             Some((area, ClickTarget::Chart)) => {
                 let Some(span) = self.picture.as_ref().map(|picture| &picture.timeline.span) else { return };

@@ -31,7 +31,8 @@ pub fn of_role(role: Role) -> Style {
 
 pub fn take_colours_out(buffer: &mut Buffer) {
     for cell in &mut buffer.content {
-        (cell.fg, cell.bg) = (Color::Reset, Color::Reset);
+        cell.fg = Color::Reset;
+        cell.bg = Color::Reset;
     }
 }
 

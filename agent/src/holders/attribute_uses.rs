@@ -93,7 +93,8 @@ fn attribute_use(code: Object, attribute: &str, opcodes: &Opcodes) -> Option<Att
             _ => steps.push(if is_jump { AttributeStep::Branch } else { AttributeStep::Other }),
         }
     }
-    let (load, store) = (AttributeStep::Load(Some(attribute)), AttributeStep::Store(Some(attribute)));
+    let load = AttributeStep::Load(Some(attribute));
+    let store = AttributeStep::Store(Some(attribute));
     let first = steps.iter().position(|step| [load, store, AttributeStep::Branch].contains(step));
     let is_reset_first = first.is_some_and(|first| {
         steps[first] == store || steps[first..].starts_with(&[load, AttributeStep::Load(Some("clear"))])

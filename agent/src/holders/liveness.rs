@@ -82,7 +82,9 @@ impl Flow {
             None => handlers_of_blocks(bytes.get().bytes()?, &instructions, opcodes),
         };
         for (covered, handler) in handlers {
-            instructions.get_mut(covered)?.iter_mut().for_each(|instruction| instruction.next.push(handler));
+            for instruction in instructions.get_mut(covered)? {
+                instruction.next.push(handler);
+            }
         }
         let start = offset / 2;
         let sound = start < instructions.len()
@@ -104,7 +106,8 @@ impl Flow {
             return NextUse::Soon;
         }
         let mut seen = vec![false; self.instructions.len()];
-        let (mut found, mut waiting) = (NextUse::Never, vec![self.start]);
+        let mut found = NextUse::Never;
+        let mut waiting = vec![self.start];
         let mut is_first = true;
         while let Some(index) = waiting.pop() {
             let instruction = &self.instructions[index];
@@ -133,9 +136,12 @@ impl Flow {
 fn leading_to(target: usize, instructions: &[Instruction]) -> Vec<bool> {
     let mut previous = vec![Vec::new(); instructions.len()];
     for (index, instruction) in instructions.iter().enumerate() {
-        instruction.next.iter().for_each(|&next| previous[next].push(index));
+        for &next in &instruction.next {
+            previous[next].push(index);
+        }
     }
-    let (mut leads, mut waiting) = (vec![false; instructions.len()], vec![target]);
+    let mut leads = vec![false; instructions.len()];
+    let mut waiting = vec![target];
     while let Some(index) = waiting.pop() {
         if !std::mem::replace(&mut leads[index], true) {
             waiting.extend(&previous[index]);
@@ -148,7 +154,8 @@ fn decode(bytes: &[u8], opcodes: &Opcodes, first_cell: usize, shifts_globals: bo
     let name_at = |index: usize| bytes.get(index * 2).and_then(|&code| opcodes.names.get(usize::from(code)));
     let mut extension = 0usize;
     let decode_one = |(index, pair): (usize, &[u8])| {
-        let (code, name) = (u64::from(pair[0]), name_at(index).copied().unwrap_or_default());
+        let code = u64::from(pair[0]);
+        let name = name_at(index).copied().unwrap_or_default();
         let argument = std::mem::take(&mut extension) | usize::from(pair[1]);
         if name == "EXTENDED_ARG" {
             extension = argument << 8;

@@ -97,7 +97,8 @@ fn on_trigger(gil: Gil) -> Option<()> {
 
 /// Of the running models, and of an optimizer that has just made a step.
 pub fn take_census<'a>(gil: Gil<'a>, optimizer: Option<Object<'a>>) -> Option<()> {
-    let (kit, channel) = (KIT.get()?.get(gil), Channel::current()?);
+    let kit = KIT.get()?.get(gil);
+    let channel = Channel::current()?;
     let mut guard = PLAN.try_lock().ok()?;
     let plan = guard.as_mut()?;
     let began = thread_time();
@@ -119,7 +120,8 @@ pub fn should_wait(kit: Object) -> Option<bool> {
 
 /// A quick scan, and a full one if that leaves much unexplained.
 pub fn look(gil: Gil, occasion: Occasion) -> Option<()> {
-    let (kit, channel) = (KIT.get()?.get(gil), Channel::current()?);
+    let kit = KIT.get()?.get(gil);
+    let channel = Channel::current()?;
     let mut guard = PLAN.try_lock().ok()?;
     let plan = guard.as_mut()?;
     if plan.time_for_scan(false, occasion).is_some() {

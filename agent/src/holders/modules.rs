@@ -25,7 +25,8 @@ pub fn name_of(namespace: Object<'_>) -> &str {
 }
 
 pub fn owner_of(namespace: Object, kinds: &Kinds) -> Owner {
-    let (name, file) = (name_of(namespace), namespace.entry(c"__file__").and_then(Object::text));
+    let name = name_of(namespace);
+    let file = namespace.entry(c"__file__").and_then(Object::text);
     match () {
         () if name.starts_with(OWN_MODULES) => Owner::Gpuleak,
         () if name == "__main__" => Owner::User,

@@ -116,7 +116,9 @@ impl<'a> Names<'a> {
                 wanted.offer(cells.address(), || Naming::without_step(Contents::Cells(names)));
             }
             for (value, name) in [(defaults, "__defaults__"), (keywords, "__kwdefaults__")] {
-                value.into_iter().for_each(|value| wanted.offer(value.address(), || Naming::attribute(name)));
+                if let Some(value) = value {
+                    wanted.offer(value.address(), || Naming::attribute(name));
+                }
             }
         }
         if let Some(hooks) =
@@ -126,9 +128,9 @@ impl<'a> Names<'a> {
         }
         let class = parent.class();
         for (name, slot) in self.slots_by_class.entry(class.address()).or_insert_with(|| slots(class)) {
-            slot.peek(parent)
-                .into_iter()
-                .for_each(|value| wanted.offer(value.address(), || Naming::attribute(name)));
+            if let Some(value) = slot.peek(parent) {
+                wanted.offer(value.address(), || Naming::attribute(name));
+            }
         }
         // Asking can make the dict, so it comes last. From 3.11 on, its values may be the children.
         if let Some(namespace) = (!wanted.is_met()).then(|| parent.namespace()).flatten() {

@@ -71,8 +71,15 @@ pub struct PathWriter<'a, 'b> {
 
 impl<'a, 'b> PathWriter<'a, 'b> {
     pub fn new(graph: &'b Graph<'a>, reach: &'b Reachability, roots: &'b Roots<'a>) -> Self {
-        let (names, paths, owners, places) = Default::default();
-        let mut writer = Self { graph, reach, roots, names, paths, owners, places };
+        let mut writer = Self {
+            graph,
+            reach,
+            roots,
+            names: Default::default(),
+            paths: Default::default(),
+            owners: Default::default(),
+            places: Default::default(),
+        };
         writer.place_all();
         writer
     }

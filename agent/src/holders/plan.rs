@@ -64,7 +64,8 @@ impl Budget {
     }
 
     fn spend(&mut self, time: Duration) {
-        (self.spent, self.last) = (self.spent + time, time.clamp(SHORTEST_SCAN, LONGEST_SCAN));
+        self.spent += time;
+        self.last = time.clamp(SHORTEST_SCAN, LONGEST_SCAN);
     }
 }
 
@@ -83,8 +84,8 @@ impl Unexplained {
         for holder in &scan.holders {
             let blocks = holder.addresses.len() as u64;
             let bytes = holder.tensor_bytes.saturating_mul(blocks);
-            (left.blocks, left.bytes) =
-                (left.blocks.saturating_sub(blocks), left.bytes.saturating_sub(bytes));
+            left.blocks = left.blocks.saturating_sub(blocks);
+            left.bytes = left.bytes.saturating_sub(bytes);
             let is_replaced = matches!(
                 holder.root,
                 Root::Local { next_use: Some(NextUse::Replaced), .. }

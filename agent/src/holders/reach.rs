@@ -156,7 +156,9 @@ impl Reachability {
         // One that no other leads to gives the longer, more informative path.
         let mut is_inner = vec![false; graph.nodes.len()];
         let unreached = ids(graph).filter(|&node| self.parents[node as usize] == Parent::Unreached);
-        unreached.flat_map(|node| graph.edges_of(node)).for_each(|edge| is_inner[edge.to as usize] = true);
+        for edge in unreached.flat_map(|node| graph.edges_of(node)) {
+            is_inner[edge.to as usize] = true;
+        }
         for wanted in [(false, false), (false, true), (true, false), (true, true)] {
             let chosen = hidden.iter().filter(|node| (is_native(node), is_inner[**node as usize]) == wanted);
             self.spread(graph, chosen.map(as_hidden), None);

@@ -189,7 +189,8 @@ impl<'a> Roots<'a> {
         modules: &mut Modules,
         full: bool,
     ) -> Option<(Vec<Object<'a>>, Vec<Object<'a>>)> {
-        let (mut users, mut libraries) = (Vec::new(), Vec::new());
+        let mut users = Vec::new();
+        let mut libraries = Vec::new();
         let mut known = Vec::new();
         let of_modules = modules
             .namespaces(kit.entry(c"sys")?.entry(c"modules")?, kinds, full, |address| known.push(address));
@@ -225,7 +226,8 @@ impl<'a> Roots<'a> {
 
     fn add_locals(&mut self, scope: Scope<'a>, is_users: bool, flow: Option<Flow>) {
         // A running generator may or may not show its variables to the collector too.
-        let (function, counted) = (scope.function(), !scope.is_generator());
+        let function = scope.function();
+        let counted = !scope.is_generator();
         for variable in scope.variables().filter(|variable| variable.value.is_container()) {
             // The second has `self` in a cell in some releases, and the first is missing in others.
             let is_call = matches!(function, "_wrapped_call_impl" | "_call_impl") && variable.name == "self";

@@ -43,7 +43,8 @@ pub fn scan<'k>(
     limit: Duration,
     purpose: Purpose<'k>,
 ) -> Option<(Scan, Option<Census>)> {
-    let (began, worked) = (Instant::now(), thread_time());
+    let began = Instant::now();
+    let worked = thread_time();
     let heap = Heap::find(kit.entry(c"gc")?)?;
     let _paused = Paused::new(heap)?;
     let _gil_kept = GilKept::new();

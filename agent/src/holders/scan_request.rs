@@ -160,7 +160,8 @@ pub unsafe fn stop() {
     let Some(interpreter) = current() else { return };
     PROCESS.store(0, SeqCst);
     if HELPER_ASKED.load(SeqCst) {
-        let (state, deadline) = ((interpreter.save_thread)(), Instant::now() + Duration::from_secs(5));
+        let state = (interpreter.save_thread)();
+        let deadline = Instant::now() + Duration::from_secs(5);
         while HELPER_ASKED.load(SeqCst) && Instant::now() < deadline {
             thread::sleep(Duration::from_micros(200));
         }

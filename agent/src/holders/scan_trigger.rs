@@ -130,5 +130,7 @@ pub fn stop_scans() {
 
 /// A new phase of the job has begun, so scans come close together again.
 pub fn restart() {
-    DEVICES.iter().for_each(|device| device.origin.store(device.allocations.load(Relaxed), Relaxed));
+    for device in &DEVICES {
+        device.origin.store(device.allocations.load(Relaxed), Relaxed);
+    }
 }

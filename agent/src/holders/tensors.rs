@@ -62,19 +62,26 @@ pub fn is_borrowing(object: Object, kind: Kind) -> bool {
 
 impl<'a> Tensors<'a> {
     pub fn new(kit: Object<'a>) -> Option<Self> {
-        let (class, guard) = (kit.entry(c"TensorBase")?, kit.entry(c"no_torch_function")?);
+        let class = kit.entry(c"TensorBase")?;
+        let guard = kit.entry(c"no_torch_function")?;
         let getter = |name| Getter::of(class, name);
-        let parts = (getter(c"is_cuda")?, getter(c"is_leaf")?, getter(c"retains_grad")?, getter(c"shape")?);
-        let (base, grad, grad_fn) = (getter(c"_base")?, getter(c"grad")?, getter(c"grad_fn")?);
-        let (element_size, dtypes) = (Function::method(class, c"element_size")?, kit.entry(c"dtypes")?);
+        let is_cuda = getter(c"is_cuda")?;
+        let is_leaf = getter(c"is_leaf")?;
+        let retains_grad = getter(c"retains_grad")?;
+        let shape = getter(c"shape")?;
+        let base = getter(c"_base")?;
+        let grad = getter(c"grad")?;
+        let grad_fn = getter(c"grad_fn")?;
+        let element_size = Function::method(class, c"element_size")?;
+        let dtypes = kit.entry(c"dtypes")?;
         Function::method(guard.class(), c"__enter__")?.call([guard])?;
         Some(Self {
             class,
             guard,
-            is_cuda: parts.0,
-            is_leaf: parts.1,
-            retains_grad: parts.2,
-            shape: parts.3,
+            is_cuda,
+            is_leaf,
+            retains_grad,
+            shape,
             base,
             grad,
             grad_fn,
@@ -184,9 +191,13 @@ impl<'a> Tensors<'a> {
         let mut link =
             |target: Owned<'a>| links.extend((!target.get().is_none()).then_some((Link::Graph, target)));
         for pair in node.builtin(c"next_functions").iter().flat_map(Owned::items) {
-            pair.items().take(1).for_each(&mut link);
+            if let Some(function) = pair.items().next() {
+                link(function);
+            }
         }
-        node.builtin(c"variable").into_iter().for_each(link);
+        if let Some(variable) = node.builtin(c"variable") {
+            link(variable);
+        }
     }
 
     pub fn links_to_saved(&mut self, node: Object<'a>, links: &mut Vec<(Link, Owned<'a>)>) {

@@ -49,7 +49,8 @@ pub fn of_fitting_run(judgement: &DryRunJudgement, cases: &[Case], verdict: &Ver
 
 fn cut_short(case: &Case) -> Option<String> {
     let notes = &case.process.dry_run;
-    let (stack, steps) = (notes.cut_short?, notes.setup.as_ref()?.steps?);
+    let stack = notes.cut_short?;
+    let steps = notes.setup.as_ref()?.steps?;
     let iterations = count(steps, "iteration");
     Some(match case.marks.iter().any(|mark| mark.kind == MarkKind::Step) {
         true => {

@@ -90,7 +90,11 @@ pub fn render(trace: &Trace, from: Position, to: Position) -> Result<Vec<u8>> {
         word(out, "device_traces");
         out.list(|out| {
             for (device, list) in (0..=Device::MAX).zip(&entries) {
-                out.list(|out| list.iter().for_each(|entry| write_entry(out, process, device, entry)))
+                out.list(|out| {
+                    for entry in list.iter() {
+                        write_entry(out, process, device, entry);
+                    }
+                })
             }
         });
     });
@@ -129,10 +133,9 @@ fn frames(out: &mut Out, process: &Process, stack: StackId) {
     word(out, "frames");
     out.shared(Shared::Stack(stack), |out| {
         out.list(|out| {
-            process
-                .stacks
-                .frame_ids(stack)
-                .for_each(|id| out.shared(Shared::Frame(id), |out| out.dict(|out| write_frame(out, id))));
+            for id in process.stacks.frame_ids(stack) {
+                out.shared(Shared::Frame(id), |out| out.dict(|out| write_frame(out, id)));
+            }
             // The viewer shows nothing else of a snapshot's origin.
             if process.dry_run.setup.is_some() {
                 out.dict(|out| {
@@ -170,7 +173,10 @@ fn write_segment(out: &mut Out, process: &Process, ledger: &DeviceLedger, segmen
         );
         words(out, "segment_type", if segment.small { "small" } else { "large" });
         word(out, "segment_pool_id");
-        out.tuple(|out| [segment.pool.0, segment.pool.1].into_iter().for_each(|half| out.number(half)));
+        out.tuple(|out| {
+            out.number(segment.pool.0);
+            out.number(segment.pool.1);
+        });
         word(out, "is_expandable");
         out.flag(segment.expandable);
         frames(out, process, NO_STACK);
@@ -214,7 +220,10 @@ fn write_entry(out: &mut Out, process: &Process, device: Device, &(action, block
             process.catalog.pool_of(device, &block).filter(|_| block.details.context != 0 && action != "oom")
         {
             word(out, "pool_id");
-            out.tuple(|out| [pool.0, pool.1].into_iter().for_each(|half| out.number(half)));
+            out.tuple(|out| {
+                out.number(pool.0);
+                out.number(pool.1);
+            });
         }
         frames(out, process, block.stack);
     });

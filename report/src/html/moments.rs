@@ -94,7 +94,8 @@ pub fn of(trace: &Trace, device: Device, failed: bool, most_bytes: usize) -> Res
             data["leftOut"] = (marks.len() + ends.len()).saturating_sub(stops.len()).into();
             return Ok(data);
         }
-        (most, most_detailed) = ((stops.len() as f64 / excess * 0.7) as usize, most_detailed * 2 / 3);
+        most = (stops.len() as f64 / excess * 0.7) as usize;
+        most_detailed = most_detailed * 2 / 3;
     }
 }
 

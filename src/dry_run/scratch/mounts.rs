@@ -69,7 +69,8 @@ pub fn is_read_only(path: &Path) -> bool {
 pub fn overlay(source: &Path, layer: &Path, target: &Path, is_privileged: bool) -> io::Result<()> {
     // By descriptor, as a comma or a colon in a path would split the options.
     let open = |path| File::options().read(true).custom_flags(libc::O_PATH).open(path);
-    let (source, layer) = (open(source)?, open(layer)?);
+    let source = open(source)?;
+    let layer = open(layer)?;
     let [lower, layer] = [&source, &layer].map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
     // The first lets a folder be renamed. The second is how an overlay keeps its notes without privilege.
     let mode = if is_privileged { "redirect_dir=on" } else { "userxattr" };

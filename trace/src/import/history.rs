@@ -22,8 +22,9 @@ const NO_TIMES: &str = "the snapshot has no times, so its events are shown one m
 
 /// A ledger as it was before the history. The history's sizes become those of blocks.
 fn start(contents: &mut Contents) -> Ledger {
-    let (mut live, mut reserved, mut unknown) =
-        (contents.live.clone(), BTreeMap::<Device, u64>::new(), BTreeMap::<Device, u64>::new());
+    let mut live = contents.live.clone();
+    let mut reserved = BTreeMap::<Device, u64>::new();
+    let mut unknown = BTreeMap::<Device, u64>::new();
     for segment in &contents.segments.segments {
         reserved
             .entry(segment.device)
@@ -66,7 +67,8 @@ fn start(contents: &mut Contents) -> Ledger {
     // Those were no events of the job's.
     let mut keyframe = ledger.keyframe();
     for DeviceKeyframe { totals, .. } in &mut keyframe.devices {
-        (totals.allocations, totals.peak_position) = (0, keyframe.position);
+        totals.allocations = 0;
+        totals.peak_position = keyframe.position;
     }
     keyframe.into()
 }

@@ -34,7 +34,8 @@ def check_kind(spec: ModuleSpec) -> None:
     if not os.path.isfile(path):
         return
     version = runpy.run_path(path)
-    name, cuda = version.get("__version__"), version.get("cuda")
+    name = version.get("__version__")
+    cuda = version.get("cuda")
     if not cuda:
         kind = "a build for ROCm" if version.get("hip") else "a CPU-only build"
         refuse(f"PyTorch {name} in {sys.prefix} is {kind}; {FIX}")

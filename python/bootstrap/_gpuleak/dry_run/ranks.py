@@ -49,7 +49,9 @@ def keep_torchrun_local(api: ModuleType, ranks: int | None) -> None:
             refuse(f"the job needs {config.min_nodes} machines; run one of its ranks with --ranks {everyone}")
         config.min_nodes = config.max_nodes = 1
         config.nproc_per_node = 1 if ranks else config.nproc_per_node
-        config.rdzv_backend, config.rdzv_endpoint, config.local_addr = "c10d", "localhost:0", "localhost"
+        config.rdzv_backend = "c10d"
+        config.rdzv_endpoint = "localhost:0"
+        config.local_addr = "localhost"
         return original(config, *args)
 
     vars(api)["launch_agent"] = launch_agent

@@ -123,7 +123,8 @@ def finite(result: Any) -> Any:
 
 def with_tensor(call: Call) -> Any:
     place, form = operators.WRAPPING[call.operator.overload.__name__]
-    number, other = call.args[place], call.args[1 - place]
+    number = call.args[place]
+    other = call.args[1 - place]
     args = list(call.args)
     args[place] = torch.scalar_tensor(number, dtype=torch.result_type(number, other), device=other.device)
     return getattr(call.operator.overload.overloadpacket, form)(*args, **call.options)
