@@ -47,7 +47,7 @@ fn start(contents: &mut Contents) -> Ledger {
     }
     let sizes = live.iter().map(|(key, (size, ..))| (*key, *size)).collect();
     let segments = first_segments(contents, &sizes);
-    contents.state(Fact::FirstSegments(segments));
+    contents.add_fact(Fact::FirstSegments(segments));
     let mut ledger = Ledger::default();
     let mut apply = |device, change| _ = ledger.apply(&Event { time_us: 0, device, change });
     for (device, bytes) in reserved {
@@ -79,9 +79,9 @@ pub fn write(mut contents: Contents, out: impl Write) -> Result<()> {
     let mut writer = Writer::new(out)?;
     let first_us = contents.history.first().and_then(|entry| entry.time_us);
     if contents.history.iter().any(|entry| entry.action == Action::Free) {
-        contents.state(Fact::Notice(UNROUNDED.into()));
+        contents.add_fact(Fact::Notice(UNROUNDED.into()));
         if first_us.is_none() {
-            contents.state(Fact::Notice(NO_TIMES.into()));
+            contents.add_fact(Fact::Notice(NO_TIMES.into()));
         }
     }
     contents.notes.iter().try_for_each(|note| writer.note(note))?;

@@ -37,7 +37,7 @@ pub fn repair(contents: &mut Contents) {
             ));
         }
         if has_late_frees {
-            contents.state(Fact::LateFrees);
+            contents.add_fact(Fact::LateFrees);
         }
         notices.extend(doubt_about_segments(contents).map(Into::into));
     }
@@ -45,7 +45,7 @@ pub fn repair(contents: &mut Contents) {
         notices.push(format!("the part that is left out has {}", count(dropped as u64, "failed allocation")));
     }
     for notice in notices {
-        contents.state(Fact::Notice(notice));
+        contents.add_fact(Fact::Notice(notice));
     }
 }
 

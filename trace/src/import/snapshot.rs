@@ -129,10 +129,10 @@ impl Contents {
             Fact::Unmeasured("a snapshot does not have it".into()),
         ];
         for fact in facts {
-            contents.state(fact);
+            contents.add_fact(fact);
         }
         let earlier = contents.below(NO_STACK, "", None, Remark::BeforeHistory.code(), true);
-        contents.state(Fact::Attached(earlier));
+        contents.add_fact(Fact::Attached(earlier));
         for segment in segments.items() {
             contents.segment(segment, budget)?;
         }
@@ -142,38 +142,10 @@ impl Contents {
                 contents.pay(budget)?;
             }
         }
-        let is_step = |note: &Data| {
-            note.text_at("stage") == Some("END")
-                && note.text_at("name").is_some_and(|name| name.starts_with("Optimizer.step#"))
-        };
         let times = contents.history.iter().map(|entry| entry.time_us).collect::<Option<Vec<_>>>();
         if let Some(first) = times.and_then(|times| times.into_iter().min()) {
-            let steps = root
-                .items_at("external_annotations")
-                .filter(is_step)
-                .filter_map(|note| note.number_at("time_us"))
-                .filter(|time| *time >= first);
-            for time in steps {
-                budget.spend(MARK_BYTES)?;
-                contents.history.push(Entry {
-                    action: Action::Step,
-                    device: 0,
-                    address: 0,
-                    size: 0,
-                    stack: NO_STACK,
-                    details: Details::default(),
-                    time_us: Some(time),
-                    is_mapping: false,
-                });
-            }
-            // Within a device, the order of the list holds even if the clock went back.
-            let mut latest = [0; 256];
-            for entry in contents.history.iter_mut().filter(|entry| entry.action != Action::Step) {
-                let latest = &mut latest[usize::from(entry.device)];
-                *latest = entry.time_us.unwrap_or(0).max(*latest);
-                entry.time_us = Some(*latest);
-            }
-            contents.history.sort_by_key(|entry| entry.time_us);
+            contents.add_steps(root, first, budget)?;
+            contents.sort_by_time();
         } else {
             for entry in &mut contents.history {
                 entry.time_us = None;
@@ -181,6 +153,44 @@ impl Contents {
         }
         skipped_actions::repair(&mut contents);
         Ok(contents)
+    }
+
+    /// The optimizer's steps since the history began.
+    fn add_steps(&mut self, root: Data, first: u64, budget: &Budget) -> Result<()> {
+        let is_step = |note: &Data| {
+            note.text_at("stage") == Some("END")
+                && note.text_at("name").is_some_and(|name| name.starts_with("Optimizer.step#"))
+        };
+        let steps = root
+            .items_at("external_annotations")
+            .filter(is_step)
+            .filter_map(|note| note.number_at("time_us"))
+            .filter(|time| *time >= first);
+        for time in steps {
+            budget.spend(MARK_BYTES)?;
+            self.history.push(Entry {
+                action: Action::Step,
+                device: 0,
+                address: 0,
+                size: 0,
+                stack: NO_STACK,
+                details: Details::default(),
+                time_us: Some(time),
+                is_mapping: false,
+            });
+        }
+        Ok(())
+    }
+
+    fn sort_by_time(&mut self) {
+        // Within a device, the order of the list holds even if the clock went back.
+        let mut latest = [0; 256];
+        for entry in self.history.iter_mut().filter(|entry| entry.action != Action::Step) {
+            let latest = &mut latest[usize::from(entry.device)];
+            *latest = entry.time_us.unwrap_or(0).max(*latest);
+            entry.time_us = Some(*latest);
+        }
+        self.history.sort_by_key(|entry| entry.time_us);
     }
 
     pub fn fingerprint(&self) -> u64 {
@@ -200,7 +210,7 @@ impl Contents {
         hasher.finish()
     }
 
-    pub fn state(&mut self, fact: Fact) {
+    pub fn add_fact(&mut self, fact: Fact) {
         self.note(Note::Fact(fact));
     }
 
