@@ -14,7 +14,7 @@ use crate::holders::{self, Occasion};
 use crate::python::{self, Gil};
 use crate::{
     allocator, backward, backward_hook, cupti, details, device_info, devices, driver_layer, dry_run, exit,
-    main_thread, native, pools, settings, stacks,
+    main_thread, native, pools, settings, stacks, steps,
 };
 
 /// CUDA calls this as it starts, in any program, because `CUDA_INJECTION64_PATH` names the agent.
@@ -151,17 +151,16 @@ unsafe extern "C" fn gpuleak_scan_all(limit_ms: u64) {
     guarded(|| holders::look_everywhere(unsafe { Gil::assume() }?, Duration::from_millis(limit_ms)));
 }
 
-/// Marks a step, unless the allocator has to be asked for its counters. Only the reserve can change with no
-/// report, and that takes a driver call.
+/// Marks a step, unless the allocator has to be asked for its counters.
 #[unsafe(no_mangle)]
 extern "C" fn gpuleak_mark_quiet_step() -> bool {
-    const STEP: &str = r#"{"mark":{"kind":"step","since":0,"counters":[]}}"#;
-    guarded(|| {
-        let channel = Channel::current().filter(|_| cupti::has_been_quiet())?;
-        channel.send_json(stacks::current(channel), STEP);
-        Some(())
-    })
-    .is_some()
+    guarded(steps::mark_if_quiet).is_some()
+}
+
+/// See [`steps::mark_if_repeated`]. It returns 0 if it has made no mark.
+#[unsafe(no_mangle)]
+extern "C" fn gpuleak_mark_repeated_step(may_mark: bool) -> u64 {
+    guarded(|| steps::mark_if_repeated(may_mark)).unwrap_or(0)
 }
 
 /// A mark is coming.

@@ -31,4 +31,5 @@ mod python;
 mod sent_keys;
 mod settings;
 mod stacks;
+mod steps;
 mod threads;

@@ -7,7 +7,7 @@ use gpuleak_format::wire::{Key, NO_KEY, Record};
 use crate::backward::{self, Caller};
 use crate::channel::Channel;
 use crate::python::{self, Frame, Frames, RunningModules};
-use crate::sent_keys::{self, remembered, was_sent};
+use crate::sent_keys::{self, remembered, was_sent, was_sent_lately};
 
 const FRAME_SEED: Key = 0x2545_f491_4f6c_dd1d;
 pub const STACK_SEED: Key = 0x9e37_79b9_7f4a_7c15;
@@ -65,7 +65,7 @@ fn mix(hash: Key, frame: Frame) -> Key {
 }
 
 pub fn send_once<'a>(channel: Channel, key: Key, record: impl FnOnce() -> Record<'a>) -> Option<Key> {
-    if was_sent(key) { Some(key) } else { send(channel, key, &record()) }
+    if was_sent_lately(key) { Some(key) } else { send(channel, key, &record()) }
 }
 
 fn send(channel: Channel, key: Key, record: &Record) -> Option<Key> {

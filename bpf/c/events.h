@@ -1,6 +1,6 @@
 /* The maps, and how events get out.
  *
- * A probe can be preempted, so there is no per-CPU scratch space. What is long goes out in pieces, which the
+ * A probe can be preempted, so events are not built in per-CPU scratch space. What is long goes out in pieces, which the
  * loader joins thread by thread. Loops call global functions, which the verifier checks only once.
  *
  * Linux 6.1 refuses a map's key or value that points into a global function's argument: copy it to a local. */

@@ -64,8 +64,7 @@ static __always_inline u32 visible_pid(struct task_struct *task) {
 
 /* What pthread_self() gives. */
 static __always_inline u64 this_pthread(void) {
-  struct task_struct *task = this_task();
-  return BPF_CORE_READ(task, thread.fsbase);
+  return bpf_get_current_task_btf()->thread.fsbase;
 }
 
 /* It is 0 if the memory cannot be read. */

@@ -7,6 +7,10 @@
 #define FRAMES_PER_ROUND 128
 #define MOST_THREADS 1024
 #define SPAN_WORDS 16
+/* The start of a thread's state, which has its id and its innermost frame. */
+#define STATE_WORDS 23
+#define PAGE_BYTES 4096
+#define MOST_FRAMES_IN_PAGE 64
 #define LONGEST_TEXT 4096
 
 MAP(pythons, BPF_MAP_TYPE_HASH, u32, Python, 1024);
@@ -15,6 +19,13 @@ MAP(threads, BPF_MAP_TYPE_LRU_HASH, Owned, u64, 16384);
 /* What the loader has been told of: code objects by address, and stacks by fingerprint. */
 MAP(codes, BPF_MAP_TYPE_LRU_HASH, Owned, u8, 65536);
 MAP(stacks, BPF_MAP_TYPE_LRU_HASH, u64, u8, 131072);
+
+/* A copy of the page that a frame lies in. A probe can be preempted by another, so it is claimed before use. */
+typedef struct {
+  u64 is_claimed;
+  u8 bytes[PAGE_BYTES + SPAN_WORDS * sizeof(u64)];
+} PageCopy;
+MAP(page_copies, BPF_MAP_TYPE_PERCPU_ARRAY, u32, PageCopy, 1);
 
 typedef struct {
   Origin origin;
@@ -26,23 +37,30 @@ static __always_inline u64 stir(u64 hash, u64 word) {
   return ((hash << 29 | hash >> 35) ^ word) * 0xd6e8feb86659fd93;
 }
 
-static __always_inline u64 innermost_frame(const Python *python, u64 state) {
-  u64 frame = word_at(state + python->thread_frame);
+static __always_inline u64 state_word(const u64 *words, u64 offset) {
+  u64 index = offset / sizeof(u64);
+  barrier_var(index);
+  return index < STATE_WORDS ? words[index] : 0;
+}
+
+/* `frame` is what the thread's state has. */
+static __always_inline u64 innermost_frame(const Python *python, u64 frame) {
   return frame && python->is_frame_in_cframe ? word_at(frame + python->cframe_frame) : frame;
 }
 
 /* Sets `walk->frame`, and returns the thread's state. The interpreter's list has it with or without the GIL. */
 static __always_inline u64 find_thread(Walk *walk, const Python *python, u64 *last) {
   u64 self = this_pthread(), state = *last;
-  if (state && word_at(state + python->thread_id) == self) {
-    walk->frame = innermost_frame(python, state);
+  u64 words[STATE_WORDS];
+  if (state && !bpf_probe_read_user(words, sizeof words, (void *)state) && state_word(words, python->thread_id) == self) {
+    walk->frame = innermost_frame(python, state_word(words, python->thread_frame));
     /* A state that runs nothing may have been freed. */
     if (walk->frame && (!python->has_entry_frames || word_at(walk->frame + python->frame_caller))) return state;
   }
   state = word_at(word_at(python->first_interpreter) + python->first_thread);
   for (int count = 0; state && count < MOST_THREADS; count++) {
     if (word_at(state + python->thread_id) == self) {
-      walk->frame = innermost_frame(python, state);
+      walk->frame = innermost_frame(python, word_at(state + python->thread_frame));
       return *last = state;
     }
     state = word_at(state + python->thread_next);
@@ -68,6 +86,50 @@ __noinline int hash_round(Walk *walk, const Python *python) {
   for (int count = 0; count < FRAMES_PER_ROUND; count++)
     if (!hash_frame(walk, python)) return 0;
   return 1;
+}
+
+static __always_inline PageCopy *page_copy(void) {
+  u32 first = 0;
+  return bpf_map_lookup_elem(&page_copies, &first);
+}
+
+/* From 3.11 on, a frame's callers lie right below it. Each read of the job's memory is slow, so one serves for all
+ * that are in its page. It gives the same hash as `hash_frame`. */
+__noinline int hash_page(Walk *walk, const Python *python) {
+  PageCopy *copy = page_copy();
+  if (!walk || !python || !copy) return 0;
+  u64 frame = walk->frame, hash = walk->hash, span_start = python->span_start;
+  u64 last = (frame + span_start) % PAGE_BYTES, start = frame + span_start - last, size = last + python->span_bytes;
+  barrier_var(size);
+  if (size > sizeof copy->bytes || bpf_probe_read_user(copy->bytes, size, (void *)start)) return 0;
+  u64 place_word = python->place_word % SPAN_WORDS, caller_word = python->caller_word % SPAN_WORDS;
+  for (int count = 0; count < MOST_FRAMES_IN_PAGE; count++) {
+    u64 offset = frame + span_start - start;
+    if (offset > last) break;
+    barrier_var(offset);
+    const u64 *words = (const u64 *)(copy->bytes + offset % PAGE_BYTES);
+    hash = stir(hash, words[place_word]);
+    frame = words[caller_word];
+  }
+  walk->hash = hash;
+  walk->frame = frame;
+  return frame != 0;
+}
+
+__noinline int hash_round_of_pages(Walk *walk, const Python *python) {
+  for (int count = 0; count < FRAMES_PER_ROUND; count++)
+    if (!hash_page(walk, python)) return 0;
+  return 1;
+}
+
+static __always_inline void hash_stack(Walk *walk, const Python *python) {
+  PageCopy *copy = python->frame_owner ? page_copy() : 0;
+  if (copy && !__sync_lock_test_and_set(&copy->is_claimed, 1)) {
+    for (int round = 0; round < FRAMES_PER_ROUND && hash_round_of_pages(walk, python); round++) {}
+    copy->is_claimed = 0;
+  } else {
+    for (int round = 0; round < FRAMES_PER_ROUND && hash_round(walk, python); round++) {}
+  }
 }
 
 /* Returns the bytes that were sent, with the width of a character above the lowest 24 bits. */
@@ -143,7 +205,7 @@ __noinline int name_stack(Walk *walk, const Python *python, u64 *last_state, int
   if (!innermost) return 0;
   /* An address means one code object only until one dies. */
   walk->hash = stir(stir(0x9e3779b97f4a7c15, walk->origin.epoch), walk->origin.deaths);
-  for (int round = 0; round < FRAMES_PER_ROUND && hash_round(walk, python); round++) {}
+  hash_stack(walk, python);
   u64 fingerprint = walk->hash;
   if (!always && bpf_map_lookup_elem(&stacks, &fingerprint)) return 0;
 

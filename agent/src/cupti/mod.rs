@@ -147,6 +147,11 @@ pub fn has_been_quiet() -> bool {
     is_subscribed() && !CALLED.swap(false, Relaxed)
 }
 
+/// The same, without counting as a question.
+pub fn is_still_quiet() -> bool {
+    is_subscribed() && !CALLED.load(Relaxed)
+}
+
 unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const c_void) {
     if (domain, id) != EXCHANGE_MODE {
         CALLED.store(true, Relaxed);

@@ -5,7 +5,7 @@ use gpuleak_format::wire::{Key, NO_KEY, Record};
 use crate::channel::Channel;
 use crate::hash::stir;
 use crate::python::RunningModules;
-use crate::sent_keys::{note_sent, was_sent};
+use crate::sent_keys::{note_sent, was_sent, was_sent_lately};
 use crate::stacks;
 
 const MODULE_SEED: Key = 0xbb67_ae85_84ca_a73b;
@@ -23,7 +23,7 @@ fn key(module: usize, class: usize, caller: usize) -> Key {
 pub fn key_of(channel: Channel, running: RunningModules, ask_for_census: fn()) -> Key {
     let Some((module, class)) = running.innermost() else { return NO_KEY };
     let key = key(module, class, running.caller());
-    if was_sent(key) { key } else { define(channel, key, module, running, ask_for_census) }
+    if was_sent_lately(key) { key } else { define(channel, key, module, running, ask_for_census) }
 }
 
 #[cold]

@@ -17,6 +17,7 @@ const NATIVE_FRAME: u64 = 9;
 const GRADIENT: u64 = 10;
 const MODULE: u64 = 11;
 const NODE: u64 = 12;
+const STEP: u64 = 13;
 
 const REPORT_WORDS: usize = 7;
 const REQUEST_WORDS: usize = 4;
@@ -170,6 +171,7 @@ impl<'a> Record<'a> {
                 &[path, function, qualified],
             )),
             Self::Stack { key, caller, frames } => write(&[&[STACK, key, caller], frames].concat()),
+            Self::Step { time_ns, stack } => write(&[STEP, time_ns, stack]),
             Self::Message { time_ns, stack, ref json } => {
                 write(&with_texts(&[MESSAGE, time_ns, stack], &[json]))
             }
@@ -221,6 +223,7 @@ impl<'a> Record<'a> {
                 Self::Frame { key, line: line.try_into().ok(), path, function, qualified: take_text(rest)?.0 }
             }
             (STACK, &[key, caller, ref frames @ ..]) => Self::Stack { key, caller, frames },
+            (STEP, &[time_ns, stack]) => Self::Step { time_ns, stack },
             (MESSAGE, &[time_ns, stack, ref text @ ..]) => {
                 Self::Message { time_ns, stack, json: take_text(text)?.0 }
             }
@@ -265,7 +268,7 @@ mod tests {
 
         #[test]
         fn any_words_decode_to_nothing_or_to_a_stable_record(
-            words in prop::collection::vec(prop_oneof![0..13u64, any::<u64>()], 0..22),
+            words in prop::collection::vec(prop_oneof![0..14u64, any::<u64>()], 0..22),
         ) {
             if let Some(record) = Record::decode(&words) {
                 let again = record.encode(<[u64]>::to_vec);

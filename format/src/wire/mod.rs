@@ -200,6 +200,11 @@ pub enum Record<'a> {
         caller: Key,
         frames: &'a [Key],
     },
+    /// An optimizer's step, before which the allocator's totals were as its last report had them.
+    Step {
+        time_ns: u64,
+        stack: Key,
+    },
     /// A [`Message`] as JSON.
     Message {
         time_ns: u64,
@@ -213,7 +218,8 @@ impl Record<'_> {
     pub fn time_ns(&self) -> Option<u64> {
         match self {
             Self::Block(report, _) | Self::OutOfMemory(report, _) => Some(report.time_ns),
-            Self::Driver(DriverCall { time_ns, .. }) | Self::Message { time_ns, .. } => Some(*time_ns),
+            Self::Driver(DriverCall { time_ns, .. }) => Some(*time_ns),
+            Self::Step { time_ns, .. } | Self::Message { time_ns, .. } => Some(*time_ns),
             _ => None,
         }
     }

@@ -27,6 +27,9 @@ class Agent:
         self.take_census: Callable[[object], None] = function("take_census", None, ctypes.py_object)
         self.poll_pools: Callable[[], None] = function("poll_pools")
         self.mark_quiet_step: Callable[[], bool] = function("mark_quiet_step", ctypes.c_bool)
+        self.mark_repeated_step: Callable[[bool], int] = function(
+            "mark_repeated_step", ctypes.c_uint64, ctypes.c_bool
+        )
         self.offset: Callable[[], int] = function("offset", ctypes.c_uint64)
         self.used_devices: Callable[[], int] = function("used_devices", ctypes.c_uint64)
         self.release_cupti: Callable[[], None] = function("release_cupti")

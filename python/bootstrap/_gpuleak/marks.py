@@ -14,7 +14,7 @@ from .budget import Budget
 from .interrupts import came_from_signal_handler
 from .pickling import saved_as
 from .private_pools import PrivatePools
-from .steps import StepCounter
+from .steps import StepCounter, is_power_of_two
 from .wrapping import Finish, never_compile
 
 # However slow they are, this many snapshots of each kind are taken.
@@ -138,7 +138,7 @@ class Marker:
     def mark(self, kind: str, name: str | None = None) -> None:
         if self.paused:
             return
-        if self.backend and (kind != "step" or self.steps.count & (self.steps.count - 1) == 0):
+        if self.backend and (kind != "step" or is_power_of_two(self.steps.count)):
             self.describe()
         if kind != "step":
             self.steps.end_iteration()

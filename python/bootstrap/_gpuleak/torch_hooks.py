@@ -7,6 +7,7 @@ from types import FrameType, ModuleType
 
 from . import allocator_calls
 from .marks import Marker
+from .steps import is_power_of_two
 from .wrapping import Finish, wrap
 
 
@@ -76,18 +77,24 @@ def mark_exit_of_worker(marker: Marker) -> None:
 
 
 def after_step(marker: Marker, optimizer: object, *_: object) -> None:
+    steps = marker.steps
+    if steps.mark_repeated(optimizer, marker.agent):
+        return
     # An optimizer that wraps or extends another makes one step, not two.
     step = sys._getframe(2)
     frame: FrameType | None = step.f_back
     while frame and frame.f_code is not step.f_code:
         frame = frame.f_back
-    if marker.kit and marker.steps.needs_census(optimizer):
+    if steps.needs_census(optimizer) and marker.kit:
         marker.agent.take_census(optimizer)
-    if frame is None and marker.steps.begins_iteration(optimizer, marker.agent.backward_calls()):
-        steps = marker.steps.count
-        # At powers of two, the counters are read in any case.
-        if not (steps & (steps - 1) and marker.backend == "native" and marker.agent.mark_quiet_step()):
-            marker.mark("step")
+    if frame is not None or not steps.begins_iteration(optimizer, marker.agent.backward_calls()):
+        return
+    is_native = marker.backend == "native"
+    # At powers of two, the counters are read in any case.
+    if is_power_of_two(steps.count) or not (is_native and marker.agent.mark_quiet_step()):
+        marker.mark("step")
+    if is_native:
+        steps.expect_repeats(optimizer)
 
 
 def before_load(marker: Marker, _: object) -> Finish:

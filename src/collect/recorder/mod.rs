@@ -115,6 +115,11 @@ impl Recorder {
             Some(Record::Stack { key, caller, frames }) => {
                 self.stacks.define_stack(key, caller, frames, &mut self.journal)
             }
+            Some(Record::Step { time_ns, stack }) => {
+                self.advance(time_ns);
+                let step = Message::Mark { kind: MarkKind::Step, since: 0, counters: Vec::new(), name: None };
+                self.message(step, stack, output);
+            }
             Some(Record::Message { time_ns, stack, json }) => match serde_json::from_str(&json) {
                 Ok(message) => {
                     self.advance(time_ns);
