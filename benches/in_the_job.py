@@ -1,15 +1,17 @@
 """What tracing costs the job."""
 
 import json
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from uprobes import attached, empty_uprobe
-from workers import GPULEAK, HERE, Worker, seconds, worker
+from workers import GPULEAK, HERE, seconds, worker
 
 # Two processes differ in speed by chance, through their memory layout, so several pairs are run.
 PAIRS = 5
@@ -75,27 +77,26 @@ def scan_share() -> None:
 
 
 def step_cost() -> None:
-    plain, by_gpuleak, by_recorder = [], [], []
-
-    def warm_round(job: Worker) -> float:
-        job.ask("steps 2")
-        return job.ask("steps 10")
-
+    """The jobs take turns in a random order: one that runs twice in a row has warmer caches, and is faster."""
+    names = ["untraced", "another untraced job", "recorder", "gpuleak"]
+    times: dict[str, list[float]] = {name: [] for name in names}
     for _ in range(PAIRS):
-        with worker("training.py", False) as untraced, worker("training.py", True) as traced:
+        with ExitStack() as stack:
+            jobs = {name: stack.enter_context(worker("training.py", name == "gpuleak")) for name in names}
             # At the start, scans come close together and the collector names native frames.
-            for job in (traced, untraced):
+            for job in jobs.values():
                 job.ask("steps 1000")
+            jobs["recorder"].ask("record 1")
             for _ in range(ROUNDS):
-                plain.append(warm_round(untraced))
-                by_gpuleak.append(warm_round(traced) / plain[-1] - 1)
-                untraced.ask("record 1")
-                by_recorder.append(warm_round(untraced) / plain[-1] - 1)
-                untraced.ask("record 0")
+                for name in random.sample(names, len(names)):
+                    jobs[name].ask("steps 5")
+                    times[name].append(jobs[name].ask("steps 10"))
+    plain = times.pop("untraced")
     print(f"A step of 12 layers of width 64 with AdamW (medians of {len(plain)} paired rounds)")
     print(f"  {'untraced':36} {statistics.median(plain) * 1e5:6.0f} µs")
-    print(f"  {'added by recorder':36} {statistics.median(by_recorder):6.1%}")
-    print(f"  {'added by gpuleak':36} {statistics.median(by_gpuleak):6.1%}")
+    for name, rounds in times.items():
+        added = statistics.median(ours / theirs - 1 for ours, theirs in zip(rounds, plain, strict=True))
+        print(f"  {'added by ' + name:36} {added:6.1%}")
 
 
 def host_memory() -> None:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 
 from in_the_job import attached_cost, hook_cost, host_memory, scan_share, start_up, step_cost
+from long_runs import collector, report_memory
 from reading import file_and_reader, replay, scaling, views
 from scan_harm import forked_children, longest_stall
 
@@ -22,6 +23,8 @@ BENCHES: dict[str, Callable[[], None]] = {
     "scaling": scaling,
     "replay": replay,
     "views": views,
+    "million": report_memory,
+    "collector": collector,
 }
 if unknown := [name for name in sys.argv[1:] if name not in BENCHES]:
     sys.exit(f"No bench is named {unknown[0]}. Choose from: {', '.join(BENCHES)}")

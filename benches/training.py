@@ -12,6 +12,7 @@ from torch import nn
 
 model = nn.Sequential(*(layer for _ in range(12) for layer in (nn.Linear(64, 64), nn.ReLU()))).cuda()
 optimizer, batch = torch.optim.AdamW(model.parameters()), torch.ones(32, 64, device="cuda")
+seconds_a_step = 0.0
 
 
 def steps(count: str) -> float:
@@ -22,6 +23,42 @@ def steps(count: str) -> float:
         optimizer.step()
         optimizer.zero_grad()
     return time.perf_counter() - began
+
+
+def tiny_steps(count: str) -> float:
+    weight = nn.Parameter(torch.ones(8, device="cuda"))
+    descent = torch.optim.SGD([weight])
+    for _ in range(int(count)):
+        weight.sum().backward()
+        descent.step()
+        descent.zero_grad()
+    return 0
+
+
+def events_so_far() -> int:
+    counters = torch.cuda.memory_stats()
+    return int(counters["allocation.all.allocated"] + counters["allocation.all.freed"])
+
+
+def pace(events_a_second: str) -> float:
+    """Sets the rate of `keep_pace`."""
+    global seconds_a_step
+    before = events_so_far()
+    steps("1")
+    seconds_a_step = (events_so_far() - before) / int(events_a_second)
+    return 0
+
+
+def keep_pace(seconds: str) -> float:
+    """Trains for so long, and returns the number of allocations and frees."""
+    before = events_so_far()
+    began = time.monotonic()
+    made = 0
+    while (elapsed := time.monotonic() - began) < float(seconds):
+        time.sleep(max(0, made * seconds_a_step - elapsed))
+        steps("10")
+        made += 10
+    return events_so_far() - before
 
 
 def record(is_on: str) -> float:
@@ -43,7 +80,9 @@ def dump(path: str) -> float:
     return sum(entry["action"] in ("alloc", "free_requested") for entry in snapshot["device_traces"][0])
 
 
-ORDERS: dict[str, Callable[[str], float]] = {order.__name__: order for order in (steps, record, churn, dump)}
+ORDERS: dict[str, Callable[[str], float]] = {
+    order.__name__: order for order in (steps, tiny_steps, pace, keep_pace, record, churn, dump)
+}
 steps("20")
 for line in sys.stdin:
     name, argument = line.split()

@@ -1,0 +1,68 @@
+"""What it costs to leave gpuleak on."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from workers import GPULEAK, worker
+
+MIB = 1 << 20
+EVENTS_A_SECOND = 100_000
+MINUTES = 10
+
+
+def cpu_seconds(pid: int) -> tuple[float, float]:
+    """Its own, and that of the children that have ended."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    user, system, children_user, children_system = (int(ticks) for ticks in fields[11:15])
+    ticks_a_second = os.sysconf("SC_CLK_TCK")
+    return (user + system) / ticks_a_second, (children_user + children_system) / ticks_a_second
+
+
+def resident_bytes(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def collector() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        metrics = ("--metrics", str(Path(folder, "gpuleak.prom")))
+        with worker("training.py", True, *metrics, folder=str(Path(folder, "run"))) as job:
+            pid = job.process.pid
+            job.ask(f"pace {EVENTS_A_SECOND}")
+            began = time.monotonic()
+            before = cpu_seconds(pid)
+            events = 0.0
+            memory = []
+            for _ in range(MINUTES):
+                events += job.ask("keep_pace 60")
+                memory.append(resident_bytes(pid) / MIB)
+            elapsed = time.monotonic() - began
+            own, reports = (now - then for now, then in zip(cpu_seconds(pid), before, strict=True))
+    print(
+        f"gpuleak beside {MINUTES} minutes of training, with --metrics, at {events / elapsed:,.0f} events a second"
+    )
+    print(f"  {'resident MiB, by the minute':36} {' '.join(f'{size:.1f}' for size in memory)}")
+    print(f"  {'share of a core, collecting':36} {own / elapsed:6.1%}")
+    print(f"  {'and keeping the report current':36} {reports / elapsed:6.1%}")
+
+
+def most_resident_bytes(*command: object) -> int:
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode == 0
+    return usage.ru_maxrss << 10
+
+
+def report_memory() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        with worker("training.py", True, folder=folder) as job:
+            job.ask("tiny_steps 1000000")
+        events = json.loads(Path(folder, "report.json").read_text())["processes"][0]["events"]
+        print(f"The most memory of gpuleak report, for a million steps with {events:,} events")
+        for name in ("text", "json", "html"):
+            size = most_resident_bytes(GPULEAK, "report", folder, "--format", name)
+            print(f"  {name:36} {size / MIB:6.0f} MiB")
