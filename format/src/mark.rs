@@ -62,7 +62,7 @@ pub struct Mark {
     pub position: Position,
     pub time_us: u64,
     pub stack: StackId,
-    pub devices: Vec<Figures>,
+    pub devices: FiguresByDevice,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<FailedRequest>,
     /// What the program called a `user` mark.
@@ -75,7 +75,7 @@ impl Mark {
         self.request.is_some_and(|request| request.device == device)
     }
 
-    pub fn figures(&self, device: Device) -> Option<&Figures> {
+    pub fn figures(&self, device: Device) -> Option<Figures> {
         self.devices.iter().find(|figures| figures.device == device)
     }
 }
@@ -97,6 +97,48 @@ pub struct Figures {
     pub driver_bytes: Option<u64>,
     #[serde(default)]
     pub pinned_bytes: Option<u64>,
+}
+
+/// A list of [`Figures`] in half the room, as a reader keeps the marks of millions of steps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Vec<Figures>", into = "Vec<Figures>")]
+pub struct FiguresByDevice(Box<[PackedFigures]>);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct PackedFigures {
+    device: Device,
+    bytes: [u64; 5],
+    is_known: [bool; 5],
+}
+
+impl FiguresByDevice {
+    pub fn iter(&self) -> impl Iterator<Item = Figures> {
+        self.0.iter().map(|packed| {
+            let [live_bytes, peak_live_bytes, reserved_bytes, driver_bytes, pinned_bytes] =
+                std::array::from_fn(|index| packed.is_known[index].then_some(packed.bytes[index]));
+            let device = packed.device;
+            Figures { device, live_bytes, peak_live_bytes, reserved_bytes, driver_bytes, pinned_bytes }
+        })
+    }
+}
+
+impl From<Vec<Figures>> for FiguresByDevice {
+    fn from(list: Vec<Figures>) -> Self {
+        let pack = |figures: &Figures| {
+            let Figures { device, live_bytes, peak_live_bytes, reserved_bytes, driver_bytes, pinned_bytes } =
+                *figures;
+            let all = [live_bytes, peak_live_bytes, reserved_bytes, driver_bytes, pinned_bytes];
+            let bytes = all.map(Option::unwrap_or_default);
+            PackedFigures { device, bytes, is_known: all.map(|figure| figure.is_some()) }
+        };
+        Self(list.iter().map(pack).collect())
+    }
+}
+
+impl From<FiguresByDevice> for Vec<Figures> {
+    fn from(packed: FiguresByDevice) -> Self {
+        packed.iter().collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

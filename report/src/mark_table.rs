@@ -2,7 +2,7 @@
 
 use gpuleak_format::{Device, Figures, Mark, MarkKind};
 
-use super::model::{DeviceReport, MarkReport, ProcessReport};
+use super::model::{DeviceReport, MarkList, ProcessReport};
 use super::text::{self, size_or_unknown};
 
 pub const HEADS: [&str; 5] = ["mark", "live", "peak", "reserved", "driver"];
@@ -39,8 +39,8 @@ fn make_rows(process: &ProcessReport, device: Device) -> Vec<Row> {
 }
 
 /// The marks that say most: few steps and `loop` marks, and none of those where there are longer iterations.
-fn chosen_marks<'a>(marks: &[MarkReport<'a>], device: Device) -> Vec<(&'a Mark, Figures)> {
-    let last_of = |kind| marks.iter().rfind(|row| row.mark.kind == kind).map_or(0, |row| row.mark.index);
+fn chosen_marks<'a>(marks: &MarkList<'a>, device: Device) -> Vec<(&'a Mark, Figures)> {
+    let last_of = |kind| marks.listed.iter().rfind(|mark| mark.kind == kind).map_or(0, |mark| mark.index);
     let has_iterations = last_of(MarkKind::Fabric).max(last_of(MarkKind::Epoch)) > 1;
     let steps = last_of(MarkKind::Step);
     let fine_kind = if steps == 0 || (1..steps).contains(&last_of(MarkKind::Loop)) {
@@ -55,10 +55,9 @@ fn chosen_marks<'a>(marks: &[MarkReport<'a>], device: Device) -> Vec<(&'a Mark, 
         }
         kind => kind != MarkKind::Load,
     };
-    let with_figures = |row: &MarkReport<'a>| {
-        let figures =
-            row.devices.iter().map(|found| found.figures).find(|figures| figures.device == device)?;
-        figures.live_bytes.or(figures.driver_bytes).map(|_| (row.mark, figures))
+    let with_figures = |mark: &'a Mark| {
+        let figures = marks.figures(mark, device);
+        figures.live_bytes.or(figures.driver_bytes).map(|_| (mark, figures))
     };
-    marks.iter().filter(|row| is_chosen(row.mark)).filter_map(with_figures).collect()
+    marks.listed.iter().copied().filter(|mark| is_chosen(mark)).filter_map(with_figures).collect()
 }

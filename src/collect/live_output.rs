@@ -108,7 +108,7 @@ impl LiveOutput {
                 LiveSet::in_ledger(process, &journal.ledger, figures.device, at, None, MemoryFilter::All);
             let now = DeviceAtMark {
                 mark: mark.to_string(),
-                figures: *figures,
+                figures,
                 sites: live_set.usage.sites(&process.stacks),
                 below_first: live_set
                     .usage

@@ -21,7 +21,9 @@ use crate::cli::{
     Cli, ExportArguments, ExportFormat, FlameFrames, FlamegraphArguments, ReportArguments, ReportFormat,
     Selection, Threshold,
 };
-use crate::output::{ProgressLine, check_export_name, check_output, check_svg_name, print, say, write_file};
+use crate::output::{
+    ProgressLine, check_export_name, check_output, check_svg_name, print, print_json, say, write_file,
+};
 use crate::settings::Settings;
 
 pub fn report(arguments: &ReportArguments) -> Result<ExitCode> {
@@ -32,12 +34,12 @@ pub fn report(arguments: &ReportArguments) -> Result<ExitCode> {
         false => Scope::Job,
     };
     let report = Report::of(&set, &scope, &settings.ignore)?;
-    print(&match arguments.format {
-        ReportFormat::Text => terminal::render(&report),
-        ReportFormat::Json => report.json()?,
-        ReportFormat::Markdown => markdown::render(&report),
-        ReportFormat::Html => html::render(&report, &set.traces)?,
-    })?;
+    match arguments.format {
+        ReportFormat::Text => print(&terminal::render(&report)),
+        ReportFormat::Json => print_json(&report),
+        ReportFormat::Markdown => print(&markdown::render(&report)),
+        ReportFormat::Html => print(&html::render(&report, &set.traces)?),
+    }?;
     let fails = arguments.fail_on.is_some_and(|threshold| threshold.is_reached_by(report.verdict.worst()));
     let breaches = match arguments.max_peak {
         Some(limit) => {

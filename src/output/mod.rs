@@ -5,5 +5,7 @@ mod files;
 mod progress;
 
 pub use console::{holding_back, say, show, show_unless_held, without_summaries};
-pub use files::{check_export_name, check_folder_name, check_output, check_svg_name, print, write_file};
+pub use files::{
+    check_export_name, check_folder_name, check_output, check_svg_name, print, print_json, write_file,
+};
 pub use progress::ProgressLine;

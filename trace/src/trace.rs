@@ -30,6 +30,8 @@ pub struct Trace {
     pub fingerprint: Option<u64>,
     /// Those that were stored, which `loop` marks are not.
     pub marks: Vec<Mark>,
+    /// Those whose events have not been written yet.
+    early_marks: Vec<Mark>,
     pub readings: Vec<Reading>,
     /// The ledger after the last event.
     pub last: Ledger,
@@ -44,13 +46,14 @@ impl Trace {
     /// An error does not name the file.
     pub fn open(path: &Path) -> Result<Self> {
         let opened = import::as_trace(path)?;
-        let (reader, notes) = Reader::open(BufReader::new(opened.trace))?;
+        let reader = Reader::open(BufReader::new(opened.trace))?;
         let mut trace = Self {
             path: path.into(),
             rank: None,
             fingerprint: opened.fingerprint,
             process: Process::default(),
             marks: Vec::new(),
+            early_marks: Vec::new(),
             readings: Vec::new(),
             last: Ledger::default(),
             shortfall: None,
@@ -58,7 +61,7 @@ impl Trace {
             survey: OnceCell::new(),
             whole_timeline: RefCell::default(),
         };
-        trace.learn(notes)?;
+        trace.read_notes()?;
         let end = trace.reader.get_mut().end();
         trace.last = trace.replay_to(end)?;
         Ok(trace)
@@ -69,26 +72,27 @@ impl Trace {
         self.process.identity == Identity::default() && self.last.position() == 0
     }
 
-    fn learn(&mut self, notes: Vec<Note>) -> Result<()> {
-        for note in notes {
-            match note {
-                Note::Mark(mark) => {
-                    let is_in_order = self.marks.last().is_none_or(|last| last.position <= mark.position);
-                    ensure!(is_in_order, "the trace is damaged: its marks are out of order");
-                    self.marks.push(mark);
-                }
-                Note::Reading(reading) => self.readings.push(reading),
-                note => ensure!(
-                    self.process.learn(note),
-                    "the trace is damaged: a stack refers to nothing, or has more than 50,000 frames"
-                ),
+    fn read_notes(&mut self) -> Result<()> {
+        self.marks.append(&mut self.early_marks);
+        let mut are_marks_in_order = true;
+        let mut are_stacks_sound = true;
+        self.reader.get_mut().read_on(&mut |note| match note {
+            Note::Mark(mark) => {
+                are_marks_in_order &= self.marks.last().is_none_or(|last| last.position <= mark.position);
+                self.marks.push(mark);
             }
-        }
-        let damage = self
-            .reader
-            .get_mut()
-            .damage()
-            .map(|damage| format!("{damage}, so only the part before that is read"));
+            Note::Reading(reading) => self.readings.push(reading),
+            note => are_stacks_sound &= self.process.learn(note),
+        })?;
+        ensure!(are_marks_in_order, "the trace is damaged: its marks are out of order");
+        ensure!(
+            are_stacks_sound,
+            "the trace is damaged: a stack refers to nothing, or has more than 50,000 frames"
+        );
+        let end = self.reader.get_mut().end();
+        self.early_marks = self.marks.split_off(self.marks.partition_point(|mark| mark.position <= end));
+        let damage =
+            self.reader.get_mut().damage().map(|damage| format!("{damage}, so only the part before that is read"));
         self.shortfall = damage.or(self.process.ending.is_none().then(|| UNFINISHED.into()));
         self.rank = self.process.rank.or(self.rank);
         Ok(())
@@ -97,8 +101,7 @@ impl Trace {
     /// Takes in what has been written since, and says whether there was any. The survey stays as it was.
     pub fn read_on(&mut self) -> Result<bool> {
         let length = self.reader.get_mut().length();
-        let notes = self.reader.get_mut().read_on()?;
-        self.learn(notes)?;
+        self.read_notes()?;
         let reader = self.reader.get_mut();
         let ledger = &mut self.last;
         reader.replay(ledger.position(), reader.end(), &mut |stretch| ledger.follow(stretch))?;
@@ -135,8 +138,7 @@ impl Trace {
     /// With the `loop` marks, in order.
     pub fn all_marks(&self) -> Result<Vec<&Mark>> {
         let loops = &self.case()?.survey.loop_marks;
-        let stored = &self.marks;
-        let mut marks: Vec<_> = stored.iter().chain(loops).collect();
+        let mut marks = Vec::from_iter(self.marks.iter().chain(loops));
         marks.sort_by_key(|mark| (mark.position, mark.kind == MarkKind::Exit));
         Ok(marks)
     }
@@ -249,7 +251,9 @@ impl Trace {
 
     /// The devices that the process used.
     pub fn devices(&self) -> BTreeSet<Device> {
-        let marked = self.marks.iter().flat_map(|mark| &mark.devices).map(|figures| figures.device);
-        self.last.devices().map(|(device, _)| device).chain(marked).collect()
+        let marked = self.marks.iter().flat_map(|mark| mark.devices.iter()).map(|figures| figures.device);
+        let mut devices = BTreeSet::from_iter(self.last.devices().map(|(device, _)| device));
+        devices.extend(marked);
+        devices
     }
 }

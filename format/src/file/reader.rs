@@ -28,14 +28,12 @@ pub struct Reader<R> {
     /// How much of the file has been indexed.
     length: u64,
     marks: usize,
-    /// Marks whose events have not been read yet.
-    early: Vec<Note>,
     damage: Option<Error>,
 }
 
 impl<R: Read + Seek> Reader<R> {
-    /// Checks every chunk and returns the notes. Damage ends the trace early and is no error.
-    pub fn open(mut input: R) -> Result<(Self, Vec<Note>), Error> {
+    /// It reads only the header. [`Self::read_on`] reads the rest.
+    pub fn open(mut input: R) -> Result<Self, Error> {
         let mut header = Vec::new();
         input.by_ref().take(HEADER_BYTES).read_to_end(&mut header)?;
         match header.strip_prefix(&MAGIC).and_then(|rest| rest.try_into().ok()).map(u32::from_le_bytes) {
@@ -43,7 +41,7 @@ impl<R: Read + Seek> Reader<R> {
             Some(version) if version > VERSION => return Err(Error::Newer(version)),
             Some(_) => {}
         }
-        let mut reader = Self {
+        Ok(Self {
             input,
             events: Vec::new(),
             keyframes: Vec::new(),
@@ -53,28 +51,22 @@ impl<R: Read + Seek> Reader<R> {
             end: 0,
             length: header.len() as u64,
             marks: 0,
-            early: Vec::new(),
             damage: None,
-        };
-        let notes = reader.read_on()?;
-        Ok((reader, notes))
+        })
     }
 
-    /// Takes in what has been appended, and returns its notes.
-    pub fn read_on(&mut self) -> Result<Vec<Note>, Error> {
-        let mut notes = std::mem::take(&mut self.early);
+    /// Checks the chunks that it has not read yet, and passes on their notes. A mark can come before its events.
+    /// Damage ends the trace early and is no error.
+    pub fn read_on(&mut self, take: &mut dyn FnMut(Note)) -> Result<(), Error> {
         self.input.seek(SeekFrom::Start(self.length))?;
-        self.damage = match self.index(&mut notes) {
+        self.damage = match self.index(take) {
             Err(damage @ Error::Damaged { .. }) => Some(damage),
             other => other.map(|()| None)?,
         };
-        self.early = notes
-            .extract_if(.., |note| matches!(note, Note::Mark(mark) if mark.position > self.end))
-            .collect();
-        Ok(notes)
+        Ok(())
     }
 
-    fn index(&mut self, notes: &mut Vec<Note>) -> Result<(), Error> {
+    fn index(&mut self, take: &mut dyn FnMut(Note)) -> Result<(), Error> {
         while let Some(chunk) = Chunk::read(&mut self.input, self.length)? {
             let entry = Entry { position: chunk.position, offset: self.length, marks_before: self.marks };
             if if chunk.kind == chunk::LEAP { chunk.position <= self.end } else { chunk.position != self.end }
@@ -83,9 +75,10 @@ impl<R: Read + Seek> Reader<R> {
             }
             match chunk.kind {
                 chunk::NOTES => {
-                    let parsed = chunk.decode(notes::decode)?;
-                    self.marks += parsed.iter().filter(|note| matches!(note, Note::Mark(_))).count();
-                    notes.extend(parsed);
+                    for note in chunk.decode(notes::decode)? {
+                        self.marks += usize::from(matches!(note, Note::Mark(_)));
+                        take(note);
+                    }
                 }
                 chunk::EVENTS => {
                     self.events.push(entry);

@@ -84,9 +84,11 @@ fn replayed(reader: &mut Reader<Cursor<Vec<u8>>>, from: u64, to: u64) -> Vec<Eve
 proptest! {
     #[test]
     fn reading_can_start_at_a_keyframe(events in prop::collection::vec(any_event(), 4..60)) {
-        let (mut reader, notes) = Reader::open(Cursor::new(written(&events))).unwrap();
-let middle = events.len() / 2;
-let end = events.len();
+        let mut reader = Reader::open(Cursor::new(written(&events))).unwrap();
+        let mut notes = Vec::new();
+        reader.read_on(&mut |note| notes.push(note)).unwrap();
+        let middle = events.len() / 2;
+        let end = events.len();
         prop_assert_eq!(notes, [Note::Fact(Fact::Rank(3))]);
         prop_assert!(reader.damage().is_none());
         prop_assert_eq!(&replayed(&mut reader, 0, end as u64), &events);
@@ -102,7 +104,8 @@ let end = events.len();
         let mut bytes = written(&events);
         let at = 12 + at.index(bytes.len() - 12);
         bytes[at] ^= flip;
-        let (mut reader, _) = Reader::open(Cursor::new(bytes)).unwrap();
+        let mut reader = Reader::open(Cursor::new(bytes)).unwrap();
+        reader.read_on(&mut drop).unwrap();
         let noticed = matches!(reader.damage(), Some(Error::Damaged { offset, .. }) if *offset <= at as u64);
         prop_assert!(noticed);
         let end = reader.end();

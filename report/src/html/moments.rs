@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use gpuleak_analysis::{Case, Ledger, Usage};
-use gpuleak_format::{Device, MarkKind, Origin};
+use gpuleak_format::{Device, Mark, MarkKind, Origin};
 use gpuleak_trace::{Moment, NamedPosition, Trace};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -13,6 +13,8 @@ use crate::flame::{FlameTree, MOST_STACKS};
 use crate::live_set::{LiveSet, MemoryFilter};
 use crate::{inventory, text};
 
+/// The steps that are shown are chosen among this many.
+const MOST_NAMED_MARKS: usize = 50_000;
 const MOST_MARKS: usize = 20_000;
 /// Marks times live blocks.
 const MOST_WORK: usize = 200_000_000;
@@ -54,7 +56,9 @@ fn spaced<T>(items: Vec<T>, most: usize) -> impl Iterator<Item = T> {
 pub fn of(trace: &Trace, device: Device, failed: bool, most_bytes: usize) -> Result<Value> {
     let marks = trace.all_marks()?;
     let whole = marks.iter().filter(|mark| trace.is_whole_at(mark.position));
-    let all: Vec<_> = whole
+    let (frequent, coarse): (Vec<&Mark>, Vec<&Mark>) = whole.partition(|mark| mark.kind.is_frequent());
+    let all: Vec<_> = spaced(frequent, MOST_NAMED_MARKS)
+        .chain(coarse)
         .map(|mark| Stop {
             place: NamedPosition { name: text::mark_name(mark), position: mark.position },
             time_us: Some(mark.time_us),

@@ -14,7 +14,7 @@ pub use failure::{CacheReport, FailureReport};
 use gpuleak_analysis::{FrameId, Process, Scope};
 use gpuleak_format::{Ending, Frame, Losses, MarkKind};
 use gpuleak_trace::{Trace, TraceSet};
-pub use mark::MarkReport;
+pub use mark::MarkList;
 use serde::Serialize;
 
 use super::dry_run::DryRunReport;
@@ -80,7 +80,7 @@ pub struct ProcessReport<'a> {
     pub devices: Vec<DeviceReport<'a>>,
     /// How many `step`, `load` and `loop` marks are left out of `marks`.
     marks_left_out: usize,
-    pub marks: Vec<MarkReport<'a>>,
+    pub marks: MarkList<'a>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -172,15 +172,16 @@ impl<'a> Report<'a> {
 impl<'a> ProcessReport<'a> {
     /// Keeps evenly spaced marks, the last, and the powers of two, which the text shows.
     fn abridge(&mut self, kind: MarkKind) {
-        let before = self.marks.len();
-        let count = self.marks.iter().filter(|row| row.mark.kind == kind).count();
+        let marks = &mut self.marks.listed;
+        let before = marks.len();
+        let count = marks.iter().filter(|mark| mark.kind == kind).count();
         let stride = count.div_ceil(ABRIDGED_MARKS);
         let mut seen = 0;
-        self.marks.retain(|row| {
-            seen += usize::from(row.mark.kind == kind);
-            row.mark.kind != kind || seen % stride == 0 || seen == count || row.mark.index.is_power_of_two()
+        marks.retain(|mark| {
+            seen += usize::from(mark.kind == kind);
+            mark.kind != kind || seen % stride == 0 || seen == count || mark.index.is_power_of_two()
         });
-        self.marks_left_out += before - self.marks.len();
+        self.marks_left_out += before - marks.len();
     }
 
     fn of(trace: &'a Trace, doubts: &[String]) -> Result<Self> {
@@ -219,11 +220,7 @@ impl<'a> ProcessReport<'a> {
             holder_scan_seconds: scans.iter().map(|found| found.scan.micros as f64 / 1e6).sum(),
             devices: devices.iter().map(|&device| DeviceReport::of(trace, device)).collect::<Result<_>>()?,
             marks_left_out: 0,
-            marks: trace
-                .all_marks()?
-                .into_iter()
-                .map(|mark| MarkReport::of(trace, mark, &devices))
-                .collect::<Result<_>>()?,
+            marks: MarkList::of(trace)?,
         })
     }
 }
