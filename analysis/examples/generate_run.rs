@@ -44,6 +44,7 @@ impl Rank {
             origin: Origin::User,
             source: None,
             loop_line: None,
+            branch_line: None,
             statement_line: None,
             class: None,
             native: None,

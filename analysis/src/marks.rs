@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuleak_format::{Device, Figures, Layer, MarkKind, Memory, Sum};
+use gpuleak_format::{Block, Device, Figures, FiguresByDevice, Layer, MarkKind, Memory, Sum};
 
 use crate::{Ledger, Process};
 
@@ -33,13 +33,13 @@ impl MarkBook {
         process: &Process,
         ledger: &Ledger,
         others: impl Iterator<Item = Device>,
-    ) -> (u64, Vec<Figures>) {
+    ) -> (u64, FiguresByDevice) {
         let devices: BTreeSet<_> = ledger.devices().map(|(device, _)| device).chain(others).collect();
         let figures = devices.into_iter().map(|device| {
             let peak = self.take_peak(kind, device, ledger.totals(device).live);
             Self::figures(process, ledger, device, peak)
         });
-        let figures = figures.collect();
+        let figures = Vec::from_iter(figures).into();
         let count = self.counts.entry(kind).or_default();
         *count += 1;
         (*count, figures)
@@ -62,7 +62,8 @@ impl MarkBook {
         let driver =
             ledger.device(device).map_or(0, |ledger| ledger.driver_bytes(process.pools_make_blocks()));
         // Less than the reserve means that segments came by a call that is not traced.
-        let driver_seen = process.has_driver_totals() && driver >= totals.reserved;
+        let mapped = totals.reserved - unmapped_bytes(process, ledger, device);
+        let driver_seen = process.has_driver_totals() && driver >= mapped;
         let reserve_seen = seen && !(process.pools_make_blocks() && process.driver_partial.is_some());
         Figures {
             device,
@@ -74,7 +75,7 @@ impl MarkBook {
         }
     }
 
-    /// live + cached + other + unattributed = used. A `used` below what is known is of another moment.
+    /// live + cached - unmapped + other + unattributed = used. A `used` below what is known is of another moment.
     pub fn sum(process: &Process, ledger: &Ledger, device: Device, used: Option<u64>) -> Sum {
         let Figures { live_bytes, reserved_bytes, driver_bytes, pinned_bytes, .. } =
             Self::figures(process, ledger, device, 0);
@@ -82,19 +83,31 @@ impl MarkBook {
             [live_bytes, reserved_bytes].map(|bytes| if process.has_pytorch() { bytes } else { Some(0) });
         let managed = driver_bytes.map(|_| bytes_of(ledger, device, Memory::Managed));
         let resident = driver_bytes.zip(managed).map(|(driver, managed)| driver.saturating_sub(managed));
-        let used = used.filter(|&used| used >= resident.or(reserved).unwrap_or(0));
+        let unmapped_bytes = unmapped_bytes(process, ledger, device);
+        let mapped = reserved.map(|reserved| reserved.saturating_sub(unmapped_bytes));
+        let used = used.filter(|&used| used >= resident.or(mapped).unwrap_or(0));
         let less = |whole: Option<u64>, part: Option<u64>| whole?.checked_sub(part?);
         Sum {
             device,
             live_bytes: live,
             cached_bytes: less(reserved, live),
-            other_driver_bytes: less(resident, reserved),
+            other_driver_bytes: less(resident, mapped),
             unattributed_bytes: less(used, resident),
             used_bytes: used,
             managed_bytes: managed,
             pinned_bytes,
+            unmapped_bytes,
         }
     }
+}
+
+/// The part of PyTorch's reserve that the driver has taken back.
+fn unmapped_bytes(process: &Process, ledger: &Ledger, device: Device) -> u64 {
+    let is_known = process.unmaps_segments && process.has_driver_totals();
+    let Some(ledger) = ledger.device(device).filter(|_| is_known) else { return 0 };
+    let is_segment = |found: &&Block| found.memory != Memory::Pinned && process.is_segment(found.stack);
+    let mapped = crate::total(ledger.driver_allocations().filter(is_segment).map(|segment| segment.size));
+    ledger.totals.reserved.saturating_sub(mapped)
 }
 
 fn bytes_of(ledger: &Ledger, device: Device, memory: Memory) -> u64 {

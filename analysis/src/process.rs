@@ -55,6 +55,8 @@ pub struct Process {
     pub is_imported: bool,
     /// Its frees are known only from their completion, so a block that waited for a stream counts as live.
     pub has_late_frees: bool,
+    /// Not all of PyTorch's reserve need be on the device.
+    pub unmaps_segments: bool,
     /// In order.
     pub allocator_calls: Vec<PlacedCall>,
     /// Those from before a snapshot's history.
@@ -103,6 +105,7 @@ impl Process {
             Fact::Simulated => self.has_simulated_driver = true,
             Fact::DryRun(fact) => self.dry_run.learn(fact),
             Fact::Imported => self.is_imported = true,
+            Fact::SegmentsUnmapped => self.unmaps_segments = true,
             Fact::LateFrees => self.has_late_frees = true,
             Fact::Module(_)
             | Fact::ModuleAlias { .. }

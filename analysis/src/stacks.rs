@@ -160,6 +160,21 @@ impl Stacks {
         self.node(stack).is_some_and(|node| node.library_activities & bit(activity) != 0)
     }
 
+    /// Whether its innermost frame is of a function of the user's that a server, a thread or an event loop has called.
+    /// Its calls can be counted only with its source.
+    pub(crate) fn is_handler(&self, stack: StackId) -> bool {
+        let has_source = self.innermost_frame(stack).is_some_and(|frame| frame.source.is_some());
+        let callers = [Activity::Server, Activity::Thread, Activity::Task];
+        has_source
+            && !self.is_in_network(stack)
+            && callers.into_iter().any(|activity| self.is_directly_in(self.caller(stack), activity))
+    }
+
+    /// Whether others may run the same code in between.
+    pub(crate) fn is_concurrent(&self, stack: StackId) -> bool {
+        self.is_in(stack, Activity::Thread) || self.is_in(stack, Activity::Task)
+    }
+
     /// Inside a walk over a network's layers: a forward, or a move to the device.
     pub fn is_in_network(&self, stack: StackId) -> bool {
         self.is_in(stack, Activity::Forward) || self.is_in(stack, Activity::Move)
@@ -218,6 +233,10 @@ impl Stacks {
         std::iter::successors(self.node(stack), |node| self.node(node.caller)).map(|node| node.frame)
     }
 
+    pub(crate) fn innermost_frame(&self, stack: StackId) -> Option<&Frame> {
+        self.innermost_first(stack).next()
+    }
+
     pub fn innermost_first(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
         self.frame_ids(stack).map(|frame| self.frame(frame))
     }
@@ -247,6 +266,7 @@ mod tests {
                 origin,
                 source: None,
                 loop_line: None,
+                branch_line: None,
                 statement_line: None,
                 class: None,
                 native: None,

@@ -67,6 +67,8 @@ pub const BUILDING_IN_LIBRARY: Share = Share(1, 3);
 pub const MOST_VISITS_TO_A_LINE: u64 = 4;
 /// Threads that share a loop can merge up to this many of its iterations into one.
 pub const MOST_MERGED_ITERATIONS: u64 = 4;
+/// Calls in flight and the workspaces of threads put two lines' counts this far apart, as a share of the calls.
+pub const MISCOUNTED: Share = Share(1, 20);
 
 // Growth.
 

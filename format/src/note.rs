@@ -83,6 +83,8 @@ pub enum Fact {
     Unallocated(Unallocated),
     /// From here on, the spans in which private pools are filled are recorded.
     PoolsWatched,
+    /// Memory with live blocks in it was unmapped, as vLLM's sleep mode does. PyTorch still counts it.
+    SegmentsUnmapped,
     PoolSpan(PoolSpan),
     AllocatorCall(PlacedCall),
     /// Those from before a snapshot's history.
@@ -190,6 +192,9 @@ pub struct Sum {
     /// It moves between host and device, so the part of it that is on the device is unattributed.
     pub managed_bytes: Option<u64>,
     pub pinned_bytes: Option<u64>,
+    /// The part of live and cached that was given back to the driver behind PyTorch's back. It is not used.
+    #[serde(default)]
+    pub unmapped_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -285,6 +290,10 @@ pub struct Frame {
     /// The line of the innermost `for` or `while` around it, for the user's own code.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loop_line: Option<u32>,
+    /// The line that decides whether it runs, within that loop or else its function: the innermost `if`, `else`,
+    /// `except` or `case` around it, or a `return`, `raise`, `break` or `continue` that can come before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch_line: Option<u32>,
     /// Where its statement starts, if that is on an earlier line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub statement_line: Option<u32>,

@@ -22,6 +22,10 @@ pub enum Activity {
     Collective,
     /// Any thread but the main one.
     Thread,
+    /// An event loop or a greenlet, whose tasks interleave as threads do.
+    Task,
+    /// A web or RPC framework, which calls the user's function for each request.
+    Server,
 }
 
 /// The start of a file's short name, a function or any, and what it does.
@@ -45,6 +49,18 @@ const FUNCTIONS: &[(&str, Option<&str>, Activity)] = &[
     ("transformers/trainer.py", Some("evaluation_loop"), Activity::Evaluation),
     ("torch/distributed/", None, Activity::Collective),
     ("threading.py", Some("_bootstrap"), Activity::Thread),
+    ("asyncio/", None, Activity::Task),
+    ("uvloop/", None, Activity::Task),
+    ("trio/", None, Activity::Task),
+    ("gevent/", None, Activity::Task),
+    ("http/server.py", None, Activity::Server),
+    ("starlette/", None, Activity::Server),
+    ("fastapi/", None, Activity::Server),
+    ("flask/", None, Activity::Server),
+    ("django/", None, Activity::Server),
+    ("aiohttp/", None, Activity::Server),
+    ("tornado/", None, Activity::Server),
+    ("grpc/", None, Activity::Server),
 ];
 
 /// Library functions that only pass a call on.

@@ -13,6 +13,7 @@ use super::ranks;
 use super::text::{self, size};
 use super::wording::{self, replays};
 
+pub const SECONDS_IN_HOUR: f64 = 3600.0;
 const MOST_SITES: usize = 8;
 const MOST_FRAMES: usize = 64;
 const MOST_HOLDINGS: usize = 20;
@@ -35,6 +36,9 @@ pub struct FindingReport<'a> {
     pub device: Device,
     pub bytes: u64,
     pub bytes_per_iteration: Option<u64>,
+    pub bytes_per_hour: Option<u64>,
+    #[serde(skip)]
+    pub may_be_setup: bool,
     iterations_until_full: Option<u64>,
     pub seconds_until_full: Option<f64>,
     pub site: Option<Site<'a>>,
@@ -139,6 +143,8 @@ impl<'a> FindingReport<'a> {
             device: finding.device,
             bytes: finding.bytes,
             bytes_per_iteration: finding.bytes_per_iteration,
+            bytes_per_hour: finding.bytes_per_second.map(|rate| (rate * SECONDS_IN_HOUR).round() as u64),
+            may_be_setup: finding.may_be_setup,
             iterations_until_full: finding.iterations_until_full,
             seconds_until_full: finding.seconds_until_full,
             site: Site::of(process, finding.site()),
@@ -219,7 +225,8 @@ impl<'a> FindingReport<'a> {
     pub fn reasons(&self) -> String {
         let when =
             self.seconds_until_full.map(|seconds| format!("That is about {}.", text::duration(seconds)));
-        self.evidence.iter().cloned().chain(when).collect::<Vec<_>>().join(" ")
+        let pace = self.bytes_per_hour.map(|bytes| format!("It grows by {} an hour.", size(bytes)));
+        self.evidence.iter().cloned().chain(when).chain(pace).collect::<Vec<_>>().join(" ")
     }
 }
 

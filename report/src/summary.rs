@@ -59,6 +59,9 @@ pub fn status(report: &ProcessReport) -> String {
     format!("{}: {ending}; {}, {faults}", text::process_name(process), count(report.events, "event"))
 }
 
+const UNMAPPED: &str =
+    "the job unmaps memory that PyTorch still counts as live or cached, as vLLM's sleep mode does";
+
 /// Where the figure in `nvidia-smi` comes from.
 pub fn sum(process: &Process, device: &DeviceReport) -> Vec<String> {
     let sum = device.memory;
@@ -66,9 +69,16 @@ pub fn sum(process: &Process, device: &DeviceReport) -> Vec<String> {
         [sum.live_bytes, sum.cached_bytes, sum.other_driver_bytes, sum.unattributed_bytes, sum.used_bytes]
             .map(size_or_unknown);
     let when = if sum.used_bytes.is_some() { ", nvidia-smi's figure at its highest" } else { "" };
+    let unmapped = match sum.unmapped_bytes {
+        0 => String::new(),
+        bytes => format!(" - unmapped {}", size(bytes)),
+    };
     let mut lines = vec![format!(
-        "live {live} + cached {cached} + other {other} + unattributed {rest} = used {used}{when}"
+        "live {live} + cached {cached}{unmapped} + other {other} + unattributed {rest} = used {used}{when}"
     )];
+    if process.unmaps_segments {
+        lines.push(UNMAPPED.into());
+    }
     if sum.used_bytes.is_none() {
         let reason = process.unmeasured.as_deref().unwrap_or("NVML gave no reading while the process ran");
         lines.push(format!("used is unknown: {reason}"));

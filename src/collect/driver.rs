@@ -1,6 +1,7 @@
 //! Turns the driver's calls into allocations and frees, by the driver's rules for when memory goes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use gpuleak_format::wire::{Action, DriverCall};
 use gpuleak_format::{Change, Device, Memory, StackId};
@@ -28,6 +29,11 @@ struct Entry {
     /// Handles and mappings, or opens.
     references: u64,
     memory: Memory,
+    size: u64,
+    /// Of its call.
+    stack: StackId,
+    /// That of the unmapped segment which it is taken to bring back.
+    segment_stack: Option<StackId>,
     /// It is one of PyTorch's blocks.
     is_block: bool,
 }
@@ -39,6 +45,14 @@ struct Mapping {
     /// Of the memory, whose handle may have been given out again.
     address: u64,
     born: u64,
+    stack: StackId,
+}
+
+/// One of PyTorch's, which has live blocks and no memory.
+#[derive(Clone, Copy)]
+struct UnmappedSegment {
+    size: u64,
+    stack: StackId,
 }
 
 #[derive(Default)]
@@ -47,6 +61,8 @@ pub struct DriverBook {
     pub began_in_mid_run: bool,
     entries: FxHashMap<Name, Entry>,
     mappings: BTreeMap<u64, Mapping>,
+    /// By address.
+    unmapped_segments: BTreeMap<u64, UnmappedSegment>,
     numbers_taken: u64,
     changes: Vec<(Device, Change)>,
 }
@@ -68,28 +84,32 @@ impl DriverBook {
             born: offset,
             references: 1,
             memory,
+            size,
+            stack,
+            segment_stack: None,
             is_block: false,
         };
         let by_address = Name::Address(address);
         match call.action {
             Action::Alloc(Memory::Imported) if self.is_imported(by_address) => self.retain(by_address),
             Action::Alloc(Memory::Array) => {
-                self.add(Name::Array(address), entry(Memory::Array, Some(call.context)), size, stack)
+                self.add(Name::Array(address), entry(Memory::Array, Some(call.context)))
             }
-            Action::Alloc(Memory::StreamOrdered) => {
-                self.add(by_address, entry(Memory::StreamOrdered, None), size, stack)
-            }
-            Action::Alloc(memory) => self.add(by_address, entry(memory, Some(call.context)), size, stack),
+            Action::Alloc(Memory::StreamOrdered) => self.add(by_address, entry(Memory::StreamOrdered, None)),
+            Action::Alloc(memory) => self.add(by_address, entry(memory, Some(call.context))),
             Action::DevicePoolAlloc => {
                 self.add(
                     by_address,
                     Entry { is_block: pools_make_blocks, ..entry(Memory::StreamOrdered, None) },
-                    size,
-                    stack,
                 );
             }
-            Action::HostPoolAlloc => self.add(by_address, entry(Memory::Pinned, None), size, stack),
-            Action::Create(memory) => self.add(Name::Virtual(address), entry(memory, None), size, stack),
+            Action::HostPoolAlloc => self.add(by_address, entry(Memory::Pinned, None)),
+            Action::Create(memory) => {
+                // Only the mapping will tell. Until then it would count twice, as PyTorch's and as other memory.
+                let alike = self.unmapped_segments.values().find(|segment| segment.size == size);
+                let segment_stack = alike.map(|segment| segment.stack);
+                self.add(Name::Virtual(address), Entry { segment_stack, ..entry(memory, None) });
+            }
             Action::Free if self.began_in_mid_run && !self.entries.contains_key(&by_address) => {
                 self.free(entry(Memory::Device, None), false)
             }
@@ -112,11 +132,19 @@ impl DriverBook {
         std::mem::take(&mut self.changes)
     }
 
+    /// Before the call that unmaps this range, in which PyTorch has live blocks.
+    pub fn note_unmapping_of_blocks(&mut self, range: Range<u64>) {
+        for (&address, mapping) in self.mappings.range(range) {
+            self.unmapped_segments
+                .insert(address, UnmappedSegment { size: mapping.size, stack: mapping.stack });
+        }
+    }
+
     fn is_imported(&self, name: Name) -> bool {
         self.entries.get(&name).is_some_and(|entry| entry.memory == Memory::Imported)
     }
 
-    fn add(&mut self, name: Name, mut entry: Entry, size: u64, stack: StackId) {
+    fn add(&mut self, name: Name, mut entry: Entry) {
         if !matches!(name, Name::Address(_)) {
             self.numbers_taken += 1;
             entry.address = FIRST_NUMBER + self.numbers_taken;
@@ -125,7 +153,12 @@ impl DriverBook {
         if let Some(old) = self.entries.insert(name, entry) {
             self.free(old, false);
         }
-        let Entry { address, memory, .. } = entry;
+        self.announce(entry);
+    }
+
+    fn announce(&mut self, entry: Entry) {
+        let Entry { address, memory, size, .. } = entry;
+        let stack = entry.segment_stack.unwrap_or(entry.stack);
         let change = if entry.is_block {
             Change::Alloc { address, size, stack, details: Default::default() }
         } else {
@@ -166,8 +199,19 @@ impl DriverBook {
         let overlapping = before.filter(|(start, old)| start.saturating_add(old.size) > call.address);
         let start = overlapping.map_or(call.address, |(start, _)| *start);
         self.unmap(start, (call.address - start).saturating_add(size), born);
-        if let Some(&Entry { address, .. }) = self.entries.get(&Name::Virtual(handle)) {
-            self.mappings.insert(call.address, Mapping { size, handle, address, born });
+        let segment_stack = self.unmapped_segments.remove(&call.address).map(|segment| segment.stack);
+        let Some(entry) = self.entries.get_mut(&Name::Virtual(handle)) else { return };
+        let is_first_mapping = entry.references == 2;
+        let was_mistaken = is_first_mapping && entry.segment_stack != segment_stack;
+        if was_mistaken {
+            entry.segment_stack = segment_stack;
+        }
+        let entry = *entry;
+        let stack = entry.segment_stack.unwrap_or(entry.stack);
+        self.mappings.insert(call.address, Mapping { size, handle, address: entry.address, born, stack });
+        if was_mistaken {
+            self.free(entry, false);
+            self.announce(entry);
         }
     }
 

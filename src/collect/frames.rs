@@ -76,6 +76,7 @@ impl StackNames {
             origin: Origin::Framework,
             source: None,
             loop_line: None,
+            branch_line: None,
             statement_line: None,
             class: None,
             native: Some(Native { library: DRIVER.into(), ..Native::default() }),

@@ -1,4 +1,4 @@
-//! The statements of a source file and how they nest, which is all that it takes to find a line's loop.
+//! The statements of a source file and how they nest, which is all that it takes to find a line's loop and branch.
 
 /// Python's own rule. It refuses a file in which another width would give another nesting.
 const TAB_WIDTH: usize = 8;
@@ -9,6 +9,10 @@ enum Role {
     Loop,
     /// A function or class, whose body does not run in the loops around it.
     Scope,
+    /// Its body runs only sometimes.
+    Branch,
+    /// It leaves a function or a loop, or goes to the loop's next iteration.
+    Exit,
     Other,
 }
 
@@ -74,8 +78,31 @@ impl Outline {
                 match statement.role {
                     Role::Loop => return Some(statement.first_line),
                     Role::Scope => return None,
-                    Role::Other => {}
+                    Role::Branch | Role::Exit | Role::Other => {}
                 }
+            }
+        }
+        None
+    }
+
+    /// The nearest line that decides whether this one runs, within its innermost loop or else its function.
+    pub fn branch_before(&self, line: u32) -> Option<u32> {
+        let (own, earlier) = self.up_to(line).split_last()?;
+        let mut depth = own.indentation;
+        // The last one in the body of the statement that is come to next.
+        let mut exit = None;
+        for statement in earlier.iter().rev() {
+            let encloses = statement.indentation < depth;
+            match statement.role {
+                Role::Loop | Role::Scope if encloses => return None,
+                Role::Branch if encloses => return Some(statement.first_line),
+                Role::Exit => exit = exit.or(Some(statement.first_line)),
+                Role::Branch if statement.indentation == depth && exit.is_some() => return exit,
+                _ => {}
+            }
+            if statement.indentation <= depth {
+                depth = statement.indentation;
+                exit = None;
             }
         }
         None
@@ -117,6 +144,8 @@ impl<'a> Lexer<'a> {
             match word {
                 b"for" | b"while" if !has_code => statement.role = Role::Loop,
                 b"def" | b"class" if !has_code => statement.role = Role::Scope,
+                b"if" | b"elif" | b"else" | b"except" | b"case" if !has_code => statement.role = Role::Branch,
+                b"return" | b"raise" | b"break" | b"continue" if !has_code => statement.role = Role::Exit,
                 b"for" => statement.has_comprehension = true,
                 _ => {}
             }
@@ -239,6 +268,31 @@ mod tests {
             for source in [source.to_owned(), source.replace('\n', "\r\n")] {
                 assert_eq!(loops(&Outline::of_python(&source), &source), expected, "{source}");
             }
+        }
+    }
+
+    #[test]
+    fn a_branch_is_a_block_or_what_follows_a_possible_exit() {
+        let table: &[(&str, &[Option<u32>])] = &[
+            (
+                "def f():\n  here()\n  if a:\n    here()\n  else:\n    here()\n  here()",
+                &[None, Some(3), Some(5), None],
+            ),
+            ("def f():\n  if a:\n    log()\n    return\n  with b:\n    here()", &[Some(4)]),
+            ("def f():\n  try:\n    here()\n  except E:\n    here()\n    raise", &[None, Some(4)]),
+            ("if a:\n  def f():\n    here()\n  for x in y:\n    here()\n  here()", &[None, None, Some(1)]),
+            ("def f():\n  def g():\n    if a:\n      return 1\n  if b:\n    log()\n  here()", &[None]),
+            ("def f():\n  for a in b:\n    if a:\n      continue\n    here()\n  here()", &[Some(4), None]),
+            ("def f():\n  x = a if b else c\n  return here()", &[None]),
+        ];
+        for &(source, expected) in table {
+            let outline = Outline::of_python(source);
+            let marked = (1..).zip(source.lines()).filter(|(_, text)| text.contains("here("));
+            assert_eq!(
+                Vec::from_iter(marked.map(|(line, _)| outline.branch_before(line))),
+                expected,
+                "{source}"
+            );
         }
     }
 

@@ -73,6 +73,7 @@ impl Places {
             origin,
             source: None,
             loop_line: None,
+            branch_line: None,
             statement_line: None,
             class: None,
             native: None,
@@ -103,6 +104,7 @@ impl Places {
             origin: native_places::origin(&native.library, installed, library_path, source),
             source: None,
             loop_line: None,
+            branch_line: None,
             statement_line: None,
             class: None,
             native: Some(native),
@@ -132,6 +134,7 @@ impl Places {
         frame.source = self.source.line(line);
         if frame.source.is_some() {
             frame.loop_line = self.source.outline.loop_around(line);
+            frame.branch_line = self.source.outline.branch_before(line);
             frame.statement_line = self.source.outline.statement_start(line).filter(|&start| start < line);
         }
         frame

@@ -19,6 +19,11 @@ pub enum Evidence {
     },
     /// One tensor is replaced by a longer one.
     Enlarged,
+    /// An iteration is a call of this function, or with a line, one that reaches it.
+    CountsCalls {
+        function: String,
+        line: Option<u32>,
+    },
     FillsCard {
         capacity_bytes: u64,
         iterations: u64,

@@ -65,6 +65,10 @@ pub struct Finding {
     /// What its fixes free.
     pub bytes: u64,
     pub bytes_per_iteration: Option<u64>,
+    /// At the average pace of its loop.
+    pub bytes_per_second: Option<f64>,
+    /// Its loop runs no model and keeps most of what it makes, as one that loads a dataset does.
+    pub may_be_setup: bool,
     /// At the latest, counted from the end of the trace.
     pub iterations_until_full: Option<u64>,
     pub seconds_until_full: Option<f64>,
@@ -158,6 +162,8 @@ impl Finding {
             device,
             bytes,
             bytes_per_iteration: None,
+            bytes_per_second: None,
+            may_be_setup: false,
             iterations_until_full: None,
             seconds_until_full: None,
             sites: Vec::new(),

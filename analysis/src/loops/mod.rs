@@ -7,6 +7,7 @@
 
 mod clocks;
 mod flow;
+mod handlers;
 mod statements;
 mod turn_starts;
 
@@ -14,8 +15,9 @@ pub use clocks::{Clock, ClockId, Clocks, Tick};
 pub use flow::Flow;
 pub use flow::Part;
 use flow::Parts;
-use gpuleak_format::{Mark, MarkKind, NO_STACK, Position, StackId};
-use gpuleak_libraries::Activity;
+use gpuleak_format::{Mark, MarkKind, NO_STACK, Origin, Position, StackId};
+pub use handlers::Calls;
+use handlers::Tree;
 pub use turn_starts::TurnStarts;
 
 use crate::Stacks;
@@ -37,6 +39,8 @@ pub struct Loop {
     pub may_be_layers: bool,
     /// It runs no model, and most of what it allocates outlives it, as when a model or a dataset is made.
     pub only_builds: bool,
+    /// If it is no loop in the source, but a function that a server calls.
+    pub calls: Option<Calls>,
 }
 
 /// The loop that a stack allocates in, and the clock that counts its turns.
@@ -114,27 +118,9 @@ impl Loops {
             own_units: vec![None; count],
             subtree_units: vec![None; count],
         };
+        let tree = Tree::new(stacks, &callees);
         for stack in 0..count {
-            let (own, whole, unit) =
-                (loops.parts.own[stack], loops.parts.subtree[stack], loops.subtree_units[stack]);
-            let mut members = callees[stack].clone();
-            statements::count_runs(&mut members, stacks);
-            members.extend((own.allocations > 0).then_some(own));
-            members.iter().for_each(|part| loops.assign(part, unit));
-            if !stacks.is_in_network(whole.stack) {
-                let (recurring, rare): (Vec<_>, Vec<_>) =
-                    members.into_iter().partition(|part| part.entries >= FEWEST_ITERATIONS);
-                for phase in phases(recurring) {
-                    loops.find_in_phase(&phase, whole, unit, stacks);
-                    loops.adopt_rare_branches(&phase, &rare, stacks);
-                }
-                loops.find_in_one_line(own);
-            } else if unit.is_none()
-                && whole.entries == 1
-                && !stacks.is_in_network(stacks.caller(whole.stack))
-            {
-                loops.find_in_one_call(whole, &callees, stacks);
-            }
+            loops.find_below(stack, &tree);
         }
         if loops.lacks_stacks() {
             loops.find_in_steps(marks);
@@ -143,6 +129,40 @@ impl Loops {
             (0..count as StackId).map(|stack| loops.find_iteration_unit(stack, stacks)).collect();
         loops.members = loops.list_members();
         loops
+    }
+
+    /// Among the lines that one stack has called. Its callers have been looked at.
+    fn find_below(&mut self, stack: usize, tree: &Tree) {
+        let stacks = tree.stacks;
+        let own = self.parts.own[stack];
+        let whole = self.parts.subtree[stack];
+        let unit = self.subtree_units[stack];
+        let lines = tree.callees[stack].clone();
+        for part in lines.iter().chain([&own]).filter(|part| part.allocations > 0) {
+            self.assign(part, unit);
+        }
+        if stacks.is_in_network(whole.stack) {
+            if unit.is_none() && whole.entries == 1 && !stacks.is_in_network(stacks.caller(whole.stack)) {
+                self.find_in_one_call(whole, tree.callees, stacks);
+            }
+            return;
+        }
+        let mut members = self.find_handlers(lines, whole.stack, tree);
+        members.retain(|line| !tree.only_dispatches(line));
+        if let Some(outer) = unit.filter(|&unit| self.is_in_handler(unit)) {
+            let is_users = |line: &mut Part| tree.frame(line).origin == Origin::User;
+            let users = members.extract_if(.., is_users).collect();
+            self.find_loops_in_handler(users, whole.stack, outer, tree);
+        }
+        statements::count_runs(&mut members, stacks);
+        members.extend((own.allocations > 0).then_some(own));
+        let (recurring, rare): (Vec<_>, Vec<_>) =
+            members.into_iter().partition(|part| part.entries >= FEWEST_ITERATIONS);
+        for phase in phases(recurring) {
+            self.find_in_phase(&phase, whole, unit, stacks);
+            self.adopt_rare_branches(&phase, &rare, stacks);
+        }
+        self.find_in_one_line(own);
     }
 
     fn list_members(&self) -> Vec<Vec<StackId>> {
@@ -253,6 +273,7 @@ impl Loops {
             is_minor,
             may_be_layers: false,
             only_builds: false,
+            calls: None,
         });
         unit
     }
@@ -275,7 +296,7 @@ impl Loops {
                 possible.rev().max_by_key(|line| (support(line) as u64 * line.entries, line.entries))
                 && let Some(unit) = self.subtree_units[part.stack as usize]
                     .filter(|unit| unit.within >= known && !self.all[unit.within].is_minor)
-                && !stacks.is_in(whole.stack, Activity::Thread)
+                && !stacks.is_concurrent(whole.stack)
                 && self.clocks[unit.clock].tick == Tick::Entry
                 && self.all[unit.within].turns.abs_diff(usual.entries) > 1
             {
@@ -321,7 +342,7 @@ impl Loops {
         });
         let lone = lone.map(|part| self.own_part(part.stack));
         if is_more_often(header.entries, entries) {
-            let in_thread = stacks.is_in(caller, Activity::Thread) && outer.is_none();
+            let in_thread = stacks.is_concurrent(caller) && outer.is_none();
             let counter = in_thread.then(|| self.counter_among_threads(header, members, stacks)).flatten();
             let (clock, turns) = match counter.filter(|counter| counter.allocations > header.entries) {
                 Some(counter) => (self.clock(&counter, Tick::Every(1)), counter.allocations),
@@ -403,7 +424,7 @@ impl Loops {
         let turns = divisors.filter(|&turns| turns >= 8).find(fits).unwrap_or_else(|| divisor(&recurring));
         // Like layers give the same stacks as several calls, so something else has to show that there is a loop.
         let is_in_loop = stacks.innermost_first(call.stack).any(|frame| frame.loop_line.is_some());
-        if turns >= FEWEST_ITERATIONS && (is_in_loop || stacks.is_in(call.stack, Activity::Thread)) {
+        if turns >= FEWEST_ITERATIONS && (is_in_loop || stacks.is_concurrent(call.stack)) {
             let clock = self.clock(&rarest, Tick::Every(rarest.allocations / turns));
             let unit = self.add(clock, turns, stacks.caller(call.stack), &[call], None);
             self.all[unit.within].may_be_layers = true;

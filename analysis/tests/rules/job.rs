@@ -228,7 +228,7 @@ impl Job {
             position,
             time_us: position * 100,
             stack: NO_STACK,
-            devices: vec![figures],
+            devices: vec![figures].into(),
             request: None,
             name: None,
         });
@@ -253,7 +253,8 @@ impl Job {
         let mark = self.mark(MarkKind::Oom);
         (mark.stack, mark.request) =
             (stack, Some(FailedRequest { device, bytes, details: Default::default() }));
-        mark.devices[0].reserved_bytes = Some(reserved_bytes);
+        let with_reserve = |figures| Figures { reserved_bytes: Some(reserved_bytes), ..figures };
+        mark.devices = Vec::from_iter(mark.devices.iter().map(with_reserve)).into();
         let room = Some(Room { limit_bytes: reserved_bytes, free_bytes: 0 });
         self.snapshots
             .push((self.position(), Snapshot { mark: Some(MarkKind::Oom), segments: vec![segment], room }));
@@ -322,6 +323,7 @@ fn frame(file: &str, function: &str, line: u32, origin: Origin) -> Frame {
         origin,
         source: None,
         loop_line: None,
+        branch_line: None,
         statement_line: None,
         class: None,
         native: None,

@@ -133,6 +133,7 @@ mod tests {
             origin: Origin::User,
             source: None,
             loop_line: None,
+            branch_line: None,
             statement_line: None,
             class: None,
             native: None,

@@ -24,6 +24,12 @@ pub fn evidence(evidence: &Evidence, finding: &Finding) -> String {
             )
         }
         Evidence::Enlarged => "Each time, one tensor is replaced by a longer one.",
+        Evidence::CountsCalls { function, line: None } => {
+            &format!("Each call of {function}() is one iteration.")
+        }
+        Evidence::CountsCalls { function, line: Some(line) } => {
+            &format!("Each call of {function}() that reaches line {line} is one iteration.")
+        }
         Evidence::FillsCard { capacity_bytes, iterations } => &format!(
             "At this rate the card's {} will be full within another {}.",
             size(*capacity_bytes),

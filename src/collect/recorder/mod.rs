@@ -4,6 +4,7 @@ mod audit;
 mod members;
 mod readings;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Once;
 
@@ -11,8 +12,8 @@ use gpuleak_format::clock::now_ns;
 use gpuleak_format::ring::Consumer;
 use gpuleak_format::wire::{Action, Counters, DriverCall, Key, Message, Record, Report, Request, Reserves};
 use gpuleak_format::{
-    Allocator, AllocatorCall, Change, Details, Device, DryRunFact, Ending, Fact, FailedRequest, Identity,
-    Layer, MarkKind, Memory, NO_STACK, Obstacle, PlacedCall, Remark,
+    Allocator, AllocatorCall, Block, Change, Details, Device, DryRunFact, Ending, Fact, FailedRequest,
+    Identity, Layer, MarkKind, Memory, NO_STACK, Obstacle, PlacedCall, Remark,
 };
 use gpuleak_report::{dry_run, notices};
 use rustc_hash::FxHashMap;
@@ -227,13 +228,29 @@ impl Recorder {
                 output,
             );
         }
-        for (device, change) in self.driver.apply(call, offset, stack, process.pools_make_blocks()) {
+        let pools_make_blocks = process.pools_make_blocks();
+        if call.action == Action::Unmap {
+            self.note_unmapping(call.address..call.address.saturating_add(call.size));
+        }
+        for (device, change) in self.driver.apply(call, offset, stack, pools_make_blocks) {
             self.record(device, change);
             let totals = self.journal.ledger.totals(device);
             // A pool has at least what it has handed out, whatever the last poll said.
             if matches!(change, Change::Alloc { .. }) && totals.live > totals.reserved {
                 self.record(device, Change::Reserved { bytes: totals.live });
             }
+        }
+    }
+
+    /// PyTorch itself unmaps only what is free.
+    fn note_unmapping(&mut self, range: Range<u64>) {
+        let is_within = |block: &Block| range.contains(&block.address);
+        if !self.journal.ledger.devices().any(|(_, ledger)| ledger.blocks().any(is_within)) {
+            return;
+        }
+        self.driver.note_unmapping_of_blocks(range);
+        if !self.journal.process.unmaps_segments {
+            self.journal.state(Fact::SegmentsUnmapped);
         }
     }
 

@@ -383,6 +383,7 @@ impl Contents {
                 origin,
                 source: None,
                 loop_line: None,
+                branch_line: None,
                 statement_line: None,
                 class: None,
                 native: None,
