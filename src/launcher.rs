@@ -16,6 +16,7 @@ use crate::launch::payload::Payload;
 use crate::launch::signals::Inherited;
 use crate::launch::terminal::Terminal;
 use crate::launch::{start_failure, unreached};
+use crate::monitor::{Metrics, Reporter};
 use crate::output::say;
 use crate::run_folder::RunFolder;
 use crate::settings::Settings;
@@ -28,6 +29,9 @@ pub struct Launcher<'a> {
     pub settings: Settings,
     inherited: Inherited,
     group_signals: GroupSignals,
+    metrics: Metrics,
+    /// A dry run's pace means nothing, and its trials get no report.
+    pub reports_while_running: bool,
 }
 
 pub struct Ended {
@@ -48,7 +52,17 @@ impl<'a> Launcher<'a> {
             watch::check_terminal()?;
         }
         let inherited = Inherited::take_over()?;
-        Ok(Self { verb, arguments, settings, inherited, group_signals: GroupSignals::start()? })
+        let group_signals = GroupSignals::start()?;
+        let metrics = Metrics::open(&arguments.metrics)?;
+        Ok(Self {
+            verb,
+            arguments,
+            settings,
+            inherited,
+            group_signals,
+            metrics,
+            reports_while_running: false,
+        })
     }
 
     /// `adapt` has the last word on how the job is started. If that fails, `folder` is given up.
@@ -90,12 +104,16 @@ impl<'a> Launcher<'a> {
             payload: payload.folder().into(),
             job: pid,
             own: self.settings.own.clone(),
+            status: self.metrics.status(),
         };
         let collector = Collector::start(inputs, folder.clone());
         let search = unreached::Search::start(pid);
+        let reporter =
+            self.reports_while_running.then(|| Reporter::start(folder, &self.settings, &self.metrics));
         let group_signals = &mut self.group_signals;
         let wait_for_end = |is_told_to_end: &AtomicBool| {
             let ending = job.wait(group_signals, is_told_to_end)?;
+            drop(reporter);
             let was_interrupted = is_told_to_end.load(Ordering::SeqCst);
             Ok(Ended { ending, outcome: collector.finish(ending), was_interrupted })
         };
@@ -113,9 +131,9 @@ impl<'a> Launcher<'a> {
     }
 
     /// No job follows, so Ctrl-C may now end gpuleak.
-    pub fn finish(self) -> Settings {
+    pub fn finish(self) -> (Settings, Metrics) {
         self.inherited.allow_interruption();
-        self.settings
+        (self.settings, self.metrics)
     }
 }
 

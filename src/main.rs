@@ -7,6 +7,7 @@ mod doctor;
 mod dry_run;
 mod launch;
 mod launcher;
+mod monitor;
 mod output;
 mod run_folder;
 mod settings;

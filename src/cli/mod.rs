@@ -4,6 +4,7 @@ mod dry_run;
 mod quantities;
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -84,6 +85,14 @@ pub enum Helper {
         #[command(flatten)]
         limit: Limit,
     },
+    /// Prints a report on traces that are still being written.
+    InterimReport {
+        #[arg(long)]
+        untraced: Vec<String>,
+        #[command(flatten)]
+        ignore: Ignore,
+        traces: Vec<PathBuf>,
+    },
     /// Reads a holder scan, and prints its paths.
     Paths,
     /// Makes the namespace of a dry run, and keeps it until the standard input ends.
@@ -101,6 +110,16 @@ pub struct Limit {
     /// Thin out old events when a process's trace grows past this, as in 500MiB or 2GiB
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = quantities::trace_size, allow_hyphen_values = true)]
     pub max_size: u64,
+}
+
+#[derive(Args)]
+pub struct MetricsArguments {
+    /// Keep Prometheus metrics up to date in this file, as for node_exporter
+    #[arg(long = "metrics", value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    /// Serve Prometheus metrics on this port of 127.0.0.1. Give 0.0.0.0:PORT to let other machines in
+    #[arg(long = "metrics-port", value_name = "PORT", value_parser = quantities::listening_address, allow_hyphen_values = true)]
+    pub address: Option<SocketAddr>,
 }
 
 #[derive(Args)]
@@ -143,6 +162,8 @@ pub struct TraceArguments {
     pub own: Own,
     #[command(flatten)]
     pub ignore: Ignore,
+    #[command(flatten)]
+    pub metrics: MetricsArguments,
     /// The job and its arguments
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -174,6 +195,8 @@ pub struct AttachArguments {
     /// Stop after this long, as in 30s, 500ms, 5m or 1h [default: at Ctrl-C, or when the job ends]
     #[arg(long, value_parser = quantities::duration, allow_hyphen_values = true)]
     pub duration: Option<Duration>,
+    #[command(flatten)]
+    pub metrics: MetricsArguments,
     #[command(flatten)]
     pub own: Own,
     #[command(flatten)]

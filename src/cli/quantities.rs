@@ -1,5 +1,6 @@
-//! Lengths of time, sizes and devices, as people type them.
+//! Lengths of time, sizes, devices and ports, as people type them.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use gpuleak_analysis::allocator::Card;
@@ -81,6 +82,15 @@ pub fn device(text: &str) -> Result<Device, &'static str> {
     index.parse().map_err(|_| "expected one CUDA device's index, such as 0 or cuda:0")
 }
 
+pub fn listening_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim().to_lowercase();
+    let port = text.strip_prefix("localhost:").unwrap_or(&text).parse::<u16>();
+    let on_loopback = port.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    on_loopback.or_else(|_| text.parse()).map_err(
+        |_| "expected a port up to 65535, such as 9401, or an IP address with one, such as 0.0.0.0:9401",
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -93,6 +103,20 @@ mod tests {
         );
         assert!(
             ["", "0", "-1GiB", "1KiB", "GiB", "1 parsec", "inf"].iter().all(|text| trace_size(text).is_err())
+        );
+    }
+
+    #[test]
+    fn a_port_is_on_loopback_unless_it_has_an_address() {
+        assert_eq!(
+            [" 9401", "localhost:80", "0.0.0.0:9401", "[::]:1"]
+                .map(|text| listening_address(text).unwrap().to_string()),
+            ["127.0.0.1:9401", "127.0.0.1:80", "0.0.0.0:9401", "[::]:1"]
+        );
+        assert!(
+            ["", "-1", "65536", ":9401", "0.0.0.0", "http"]
+                .iter()
+                .all(|text| listening_address(text).is_err())
         );
     }
 

@@ -18,6 +18,7 @@ mod probes;
 pub mod processes;
 mod recorder;
 mod source;
+mod status;
 mod thinner;
 
 use std::path::PathBuf;
@@ -29,7 +30,7 @@ use crossbeam_channel::{Receiver, Sender};
 use gauge::Gauge;
 use gpuleak_bpf::{News, Scope};
 use gpuleak_format::Ending;
-use gpuleak_format::clock::now_ns;
+use gpuleak_format::clock::{now_ns, thread_time};
 use gpuleak_format::ring::Consumer;
 use intake::Intake;
 use live_output::LiveOutput;
@@ -38,12 +39,18 @@ pub use mailbox::Mailbox;
 pub use probes::{Probes, Update};
 use recorder::Recorder;
 use source::Source;
+use status::Status;
+pub use status::{DeviceStatus, SharedStatus};
 
 use crate::run_folder::RunFolder;
 use crate::symbols::Symbolizer;
 
 /// How often ended processes are looked for, and what has been collected is put on disk.
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
+
+/// The pause after a status is at least this many times as long as it took, which grows with the live blocks.
+const PAUSE_PER_STATUS: u32 = 100;
+const MOST_ENDED_STATUSES: usize = 64;
 
 /// In one reading. The ring has room for a hundred times as many.
 const FEW_RECORDS: usize = 2500;
@@ -61,6 +68,8 @@ pub struct Outcome {
     pub used_gpu: bool,
     /// The process and index of each `oom` mark that has its flamegraph.
     pub drawn_failures: Vec<(u32, u64)>,
+    /// Of the processes that have ended.
+    last_statuses: Vec<DeviceStatus>,
 }
 
 /// What a run is collected from.
@@ -75,6 +84,7 @@ pub struct Inputs {
     pub job: u32,
     /// The packages that the user has called their own.
     pub own: Vec<String>,
+    pub status: SharedStatus,
 }
 
 pub struct Collector {
@@ -94,6 +104,7 @@ impl Collector {
             sources: Vec::new(),
             probed_ns: 0,
             pause_ms: 0,
+            status_due: Instant::now(),
             outcome: Outcome::default(),
         };
         Self { thread: thread::spawn(move || work.run(&ending)), job_ended }
@@ -115,6 +126,7 @@ struct Work {
     /// The uprobes have given every event before this time.
     probed_ns: u64,
     pause_ms: u8,
+    status_due: Instant,
     outcome: Outcome,
 }
 
@@ -143,6 +155,9 @@ impl Work {
                 for source in &mut self.sources {
                     source.intake.recorder.flush(&self.output);
                 }
+                if Instant::now() >= self.status_due {
+                    self.publish_status();
+                }
             }
         };
         self.admit();
@@ -160,10 +175,26 @@ impl Work {
             self.retire_ended();
         }
         self.retire(|_| Some(Ending::Outlived));
+        self.publish_status();
         if let Some(probes) = self.inputs.probes {
             probes.remove();
         }
         Outcome { drawn_failures: self.output.close(), ..self.outcome }
+    }
+
+    fn publish_status(&mut self) {
+        let began = thread_time();
+        let ended = &mut self.outcome.last_statuses;
+        ended.drain(..ended.len().saturating_sub(MOST_ENDED_STATUSES));
+        let recorders = || self.sources.iter().map(|source| &source.intake.recorder);
+        let traces = self.outcome.traces.iter().chain(recorders().filter_map(Recorder::trace));
+        let measured = recorders().filter(|_| self.inputs.status.wants_devices);
+        let mut devices = Vec::from_iter(measured.flat_map(Recorder::device_statuses));
+        // The id may have run `exec`, or have been given out again.
+        let is_running = |pid| self.sources.iter().any(|source| source.pid == pid);
+        devices.extend(self.outcome.last_statuses.iter().filter(|ended| !is_running(ended.pid)).cloned());
+        self.inputs.status.publish(Status { traces: traces.cloned().collect(), devices });
+        self.status_due = Instant::now() + (thread_time() - began) * PAUSE_PER_STATUS;
     }
 
     fn read_sources(&mut self) {

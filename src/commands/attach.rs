@@ -14,6 +14,7 @@ use super::results;
 use crate::cli::AttachArguments;
 use crate::collect::{Collector, Inputs, Liveness, Probes, Update};
 use crate::launch::signals::{self, Inherited};
+use crate::monitor::{Metrics, Reporter};
 use crate::output::say;
 use crate::run_folder::RunFolder;
 use crate::settings::Settings;
@@ -29,6 +30,7 @@ pub fn attach(arguments: &AttachArguments) -> Result<ExitCode> {
     let inherited = Inherited::take_over()?;
     let liveness = Liveness::of(pid);
     ensure!(liveness.is_running(), "process {pid} has ended");
+    let metrics = Metrics::open(&arguments.metrics)?;
     let folder = RunFolder::claim(arguments.output.as_deref(), &[], arguments.limit.max_size)?;
     let (probes, has_probes) = follow(pid).inspect_err(|_| folder.give_up())?;
     let collector = Collector::start(
@@ -38,9 +40,11 @@ pub fn attach(arguments: &AttachArguments) -> Result<ExitCode> {
             payload: PathBuf::new(),
             job: pid,
             own: settings.own.clone(),
+            status: metrics.status(),
         },
         folder.clone(),
     );
+    let reporter = Reporter::start(&folder, &settings, &metrics);
     let waiting = if has_probes { "" } else { ", which has not loaded CUDA yet" };
     let began = Instant::now();
     let wait_for_end = |is_told_to_end: &AtomicBool| {
@@ -52,6 +56,7 @@ pub fn attach(arguments: &AttachArguments) -> Result<ExitCode> {
                 break Ending::Detached;
             }
         };
+        drop(reporter);
         collector.finish(ending)
     };
     let outcome = if arguments.tui {
@@ -68,7 +73,7 @@ pub fn attach(arguments: &AttachArguments) -> Result<ExitCode> {
         say("the job allocated no GPU memory while gpuleak was attached; nothing was written");
         return Ok(ExitCode::SUCCESS);
     }
-    results::deliver(&folder, outcome, &settings).map(|_| ExitCode::SUCCESS)
+    results::deliver(&folder, outcome, &settings, &metrics).map(|_| ExitCode::SUCCESS)
 }
 
 /// A thread's id stands for its process.

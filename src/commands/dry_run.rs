@@ -20,7 +20,7 @@ pub fn dry_run(arguments: &DryRunArguments) -> Result<ExitCode> {
         Some(range) => trials.search(range, &folder),
     };
     Ok(match ran.inspect_err(|_| folder.give_up())? {
-        Ok(ended) => results::conclude(&folder, ended, &trials.launcher.finish(), trace.fail_on),
+        Ok(ended) => results::conclude(&folder, ended, trials.launcher.finish(), trace.fail_on),
         Err(NotStarted(status)) => ExitCode::from(status),
     })
 }

@@ -17,6 +17,7 @@ use crate::dry_run::scratch::namespace;
 use crate::launch::payload::Payload;
 use crate::launch::signals::Inherited;
 use crate::launch::terminal;
+use crate::monitor::interim;
 use crate::output::print;
 use crate::run_folder::RunFolder;
 use crate::settings::Settings;
@@ -26,6 +27,9 @@ pub fn run_helper(helper: Helper) -> Result<ExitCode> {
         Helper::CopyOutput => return Ok(terminal::copy_output()),
         Helper::SelfTest { folder } => doctor::self_test::run(&folder),
         Helper::Collect { folder, limit } => collect(&folder, limit.max_size),
+        Helper::InterimReport { untraced, ignore, traces } => {
+            interim::print(&traces, untraced, &ignore.patterns)
+        }
         Helper::Paths => paths(),
         Helper::MakeScratch { layers, shared, allow_writes, command } => {
             namespace::make(&layers, &shared, allow_writes, &command)
@@ -47,6 +51,7 @@ fn collect(folder: &Path, max_size: u64) -> Result<()> {
         payload: payload.folder().into(),
         job: parent_id(),
         own: own.clone(),
+        status: Default::default(),
     };
     let collector = Collector::start(inputs, folder.clone());
     let mut line = String::new();

@@ -17,8 +17,9 @@ use crate::cli::Threshold;
 use crate::collect::Outcome;
 use crate::launch::signals;
 use crate::launcher::Ended;
+use crate::monitor::Metrics;
 use crate::output::{self, ProgressLine, say};
-use crate::run_folder::{self, RunFolder};
+use crate::run_folder::{self, REPORT, RunFolder};
 use crate::settings::Settings;
 
 /// Further processes can be drawn with `gpuleak flamegraph`.
@@ -28,14 +29,18 @@ const DRAWN_PROCESSES: usize = 8;
 pub fn conclude(
     folder: &RunFolder,
     ended: Ended,
-    settings: &Settings,
+    (settings, metrics): (Settings, Metrics),
     fail_on: Option<Threshold>,
 ) -> ExitCode {
-    let worst =
-        ended.outcome.and_then(|outcome| deliver(folder, outcome, settings)).unwrap_or_else(|error| {
+    let worst = ended
+        .outcome
+        .and_then(|outcome| deliver(folder, outcome, &settings, &metrics))
+        .unwrap_or_else(|error| {
             say(format!("{error:#}"));
             Severity::Info
         });
+    // A job's signal ends gpuleak too, with no destructor run.
+    drop(metrics);
     if ended.ending == Ending::Status(0) && fail_on.is_some_and(|threshold| threshold.is_reached_by(worst)) {
         return ExitCode::from(Threshold::STATUS);
     }
@@ -43,7 +48,12 @@ pub fn conclude(
 }
 
 /// Returns the severity of the worst finding.
-pub fn deliver(folder: &RunFolder, outcome: Outcome, settings: &Settings) -> Result<Severity> {
+pub fn deliver(
+    folder: &RunFolder,
+    outcome: Outcome,
+    settings: &Settings,
+    metrics: &Metrics,
+) -> Result<Severity> {
     let is_last = folder.leave();
     let untraced = folder.untraced_notices();
     let reports_on_others = is_last && run_folder::has_results(folder.path());
@@ -60,12 +70,14 @@ pub fn deliver(folder: &RunFolder, outcome: Outcome, settings: &Settings) -> Res
     }
     // The last node of a shared folder reports on all of them.
     let (paths, stem) = match is_last {
-        true => (vec![folder.path().into()], "report".into()),
-        false => (outcome.traces.clone(), format!("report-{}", folder.node_file.name())),
+        true => (vec![folder.path().into()], REPORT.into()),
+        false => (outcome.traces.clone(), folder.node_report_stem()),
     };
+    folder.remove_interim_files(&stem);
     let set = TraceSet::survey_knowing::<ProgressLine>(&paths, untraced)?;
     let mut report = Report::of(&set, &Scope::Job, &settings.ignore)?;
     report.notices.extend(settings.notices(&set.traces));
+    metrics.take_findings_of(&report);
     let text = terminal::render(&report);
     output::show(&format!("\n{text}\n"));
     let worst = report.verdict.worst();
@@ -96,7 +108,7 @@ fn write_files(
     let is_drawn =
         |found: &&ProcessReport| found.process.is_seen() && outcome.traces.contains(&found.source.path);
     for process in report.processes.iter().filter(is_drawn).take(DRAWN_PROCESSES) {
-        let one_of_many = traces.len() > 1 || stem != "report";
+        let one_of_many = traces.len() > 1 || stem != REPORT;
         draw_timelines(folder, process, one_of_many)?;
         draw_flamegraphs(folder, process.source, one_of_many, outcome)?;
     }

@@ -13,12 +13,13 @@ use crate::run_folder::RunFolder;
 pub fn trace(arguments: &TraceArguments) -> Result<ExitCode> {
     ensure!(!arguments.command.is_empty(), "no command to trace; try: gpuleak trace -- python train.py");
     let mut launcher = Launcher::new("trace", arguments)?;
+    launcher.reports_while_running = true;
     let payload = Payload::unpack()?;
     let folder = RunFolder::claim(arguments.output.as_deref(), &arguments.command, arguments.limit.max_size)?;
     let ran = launcher.run(&arguments.command, &payload, &folder, |_| Ok(()))?;
     drop(payload);
     Ok(match ran {
-        Ok(ended) => results::conclude(&folder, ended, &launcher.finish(), arguments.fail_on),
+        Ok(ended) => results::conclude(&folder, ended, launcher.finish(), arguments.fail_on),
         Err(NotStarted(status)) => ExitCode::from(status),
     })
 }

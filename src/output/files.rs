@@ -1,12 +1,14 @@
 //! Where a command's result goes.
 
-use std::fs;
+use std::fs::{self, Permissions};
 use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use gpuleak_trace::files::is_named_as_trace;
 use serde::Serialize;
+use tempfile::NamedTempFile;
 
 const OTHER_PICTURES: [&str; 13] =
     ["png", "jpg", "jpeg", "gif", "webp", "avif", "heic", "bmp", "tif", "tiff", "pdf", "eps", "ps"];
@@ -80,6 +82,23 @@ pub fn check_output<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path
         output.display()
     );
     Ok(())
+}
+
+/// It goes when it is dropped, unless it has been given a name. It has the permissions of any new file.
+pub fn hidden_file_in(folder: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+    let mut file = tempfile::Builder::new()
+        .prefix(".gpuleak")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)?;
+    file.write_all(content)?;
+    Ok(file)
+}
+
+/// In one step, so that a reader never finds a part.
+pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
+    let replace =
+        || hidden_file_in(path.parent().unwrap_or(path), content)?.persist(path).map_err(io::Error::from);
+    replace().map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn write_file(output: &Path, content: &[u8]) -> Result<()> {

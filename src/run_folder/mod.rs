@@ -1,13 +1,14 @@
-//! A run's folder. Nothing in it is ever written over.
+//! A run's folder. Nothing in it is written over, but for the run's own interim reports.
 
 pub mod nodes;
 mod untraced;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use crate::output::{self, say};
 
 /// One byte for each mark that someone who watches has asked for.
 const MARK_REQUESTS: &str = ".mark-requests";
+pub const REPORT: &str = "report";
 pub const OUTPUT: &str = "output.log";
 
 #[derive(Clone)]
@@ -28,6 +30,8 @@ pub struct RunFolder {
     made_here: bool,
     pub node_file: Arc<NodeFile>,
     untraced: Arc<UntracedList>,
+    /// By the name that each was meant to have, the files that a later one replaces.
+    interim_files: Arc<Mutex<BTreeMap<(String, String), PathBuf>>>,
     pub run: String,
     /// For each trace.
     pub max_size: u64,
@@ -78,7 +82,15 @@ impl RunFolder {
         let untraced = UntracedList::reserve(&path, &node_file.name())
             .inspect_err(|_| withdraw(&node_file, &path, made_here))
             .with_context(unwritable)?;
-        Ok(Self { path, made_here, node_file: node_file.into(), untraced: untraced.into(), run, max_size })
+        Ok(Self {
+            path,
+            made_here,
+            node_file: node_file.into(),
+            untraced: untraced.into(),
+            interim_files: Arc::default(),
+            run,
+            max_size,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -130,8 +142,42 @@ impl RunFolder {
         create_in(&self.path, stem, extension)
     }
 
+    /// It takes the place of an interim file of that name.
     pub fn write(&self, stem: &str, extension: &str, content: &[u8]) -> Result<PathBuf> {
-        write_in(&self.path, stem, extension, content)
+        let name = (stem.to_owned(), extension.to_owned());
+        let interim = self.interim_files().get(&name).cloned();
+        let Some(path) = interim else { return write_in(&self.path, stem, extension, content) };
+        output::replace_file(&path, content)?;
+        self.interim_files().remove(&name);
+        Ok(path)
+    }
+
+    /// A reader finds the last one or this one, and never a part.
+    pub fn write_interim(&self, stem: &str, extension: &str, content: &[u8]) -> Result<()> {
+        let name = (stem.to_owned(), extension.to_owned());
+        if let Some(path) = self.interim_files().get(&name) {
+            return output::replace_file(path, content);
+        }
+        let failed = || format!("cannot write {stem}.{extension} in {}", self.path.display());
+        let written = output::hidden_file_in(&self.path, content).with_context(failed)?;
+        let path_with = |suffix: &str| self.path.join(format!("{stem}{suffix}.{extension}"));
+        let (path, _) = first_free(path_with, |path| File::create_new(path)).with_context(failed)?;
+        self.interim_files().insert(name, path.clone());
+        written.persist(path).map(drop).with_context(failed)
+    }
+
+    /// Those with another stem than `kept`.
+    pub fn remove_interim_files(&self, kept: &str) {
+        self.interim_files().retain(|(stem, _), path| stem == kept || fs::remove_file(path).is_err());
+    }
+
+    fn interim_files(&self) -> MutexGuard<'_, BTreeMap<(String, String), PathBuf>> {
+        self.interim_files.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Of a report on this node's traces, if others write to the folder too.
+    pub fn node_report_stem(&self) -> String {
+        format!("{REPORT}-{}", self.node_file.name())
     }
 }
 

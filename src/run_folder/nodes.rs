@@ -152,6 +152,11 @@ pub fn is_in_use(folder: &Path) -> bool {
     node_files(folder).iter().any(|(_, state)| *state != State::Ended)
 }
 
+/// Running or ended.
+pub fn has_several(folder: &Path) -> bool {
+    node_files(folder).len() > 1
+}
+
 /// For a job whose name is that of the folder's run. Once a node has ended, a newcomer is a restart.
 pub fn admits(folder: &Path, job: &JobName) -> bool {
     if job.task.is_some() {

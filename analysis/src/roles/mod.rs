@@ -4,6 +4,7 @@ mod breakdown;
 mod clues;
 mod module_use;
 mod origin;
+mod present;
 
 use std::ops::{Index, IndexMut};
 

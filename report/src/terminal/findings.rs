@@ -39,6 +39,13 @@ pub fn list(findings: &[FindingReport], one_of_many: bool, lines: &mut Vec<Strin
     }
 }
 
+/// In full, and with no number.
+pub fn one(finding: &FindingReport, one_of_many: bool) -> String {
+    let mut lines = vec![finding.headline(one_of_many)];
+    describe(finding, &mut lines);
+    lines.join("\n")
+}
+
 fn describe(finding: &FindingReport, lines: &mut Vec<String>) {
     field("at", &text::site(finding.site.map(|site| site.frame)), lines);
     let source = finding.site.and_then(|site| site.frame.source.as_deref());

@@ -424,6 +424,7 @@ impl Recorder {
         self.journal.settle();
         self.flush(output);
         outcome.traces.extend(self.journal.path.take());
+        outcome.last_statuses.extend(self.device_statuses());
         outcome.started_cuda |= self.started_cuda;
         outcome.used_gpu |= self.journal.used_gpu();
     }

@@ -1,13 +1,15 @@
-//! What NVML is asked about a process, and what is kept of its answers.
+//! A process's figures for each device: what NVML is asked, what is kept of its answers, and the present sums.
 
 use std::cmp::Reverse;
+use std::path::PathBuf;
 
-use gpuleak_analysis::MarkBook;
+use gpuleak_analysis::{MarkBook, RoleBytes};
 use gpuleak_format::{Device, DeviceInfo, Fact, Note, Reading, Sum};
 
 use super::Recorder;
 use crate::collect::gauge::Cards;
 use crate::collect::journal::Journal;
+use crate::collect::status::DeviceStatus;
 
 impl Recorder {
     /// The driver's path, and each device in use with its UUID. After an attach, NVML has to find those.
@@ -36,6 +38,27 @@ impl Recorder {
         {
             self.journal.state(Fact::Sum(sum));
         }
+    }
+
+    pub fn trace(&self) -> Option<&PathBuf> {
+        self.journal.path.as_ref()
+    }
+
+    pub fn device_statuses(&self) -> impl Iterator<Item = DeviceStatus> {
+        let Journal { process, ledger, .. } = &self.journal;
+        ledger.devices().map(|(device, on_device)| {
+            let sum = MarkBook::sum(process, ledger, device, self.used.get(&device).copied());
+            DeviceStatus {
+                pid: process.identity.pid,
+                ending: process.ending,
+                rank: process.rank,
+                card: process.devices.get(&device).cloned(),
+                sum,
+                roles: sum.live_bytes.map(|_| RoleBytes::at_present(process, ledger, device)),
+                peak_live_bytes: on_device.totals.peak_live,
+                lost_events: process.lost_events,
+            }
+        })
     }
 
     pub fn note_device(&mut self, info: DeviceInfo) {
