@@ -354,16 +354,18 @@ impl Watcher {
     /// With the name of the iteration, if it shows only one. While the view follows the job, that is the last whole one.
     fn timeline(&self, here: &Cursor) -> Result<(Timeline, Option<String>)> {
         let (trace, device) = self.shown()?;
-        let iterations =
-            if self.is_zoomed { trace.case()?.iterations(trace.last.position()) } else { Vec::new() };
+        if !self.is_zoomed {
+            return Ok((trace.timeline(device, self.axis)?, None));
+        }
+        let mut iterations = trace.case()?.iterations(trace.last.position());
         let chosen = match self.cursor {
-            Some(_) => iterations.iter().find(|iteration| here.place.position <= iteration.span.end),
-            None => iterations.iter().rfind(|iteration| !iteration.numbers.is_empty()),
+            Some(_) => iterations.find(|iteration| here.place.position <= iteration.span.end),
+            None => iterations.rfind(|iteration| !iteration.numbers.is_empty()),
         };
         Ok(match chosen.filter(|iteration| trace.is_whole_in(&iteration.span)) {
             Some(iteration) => (
                 trace.timeline_in(iteration.span.clone(), device, self.axis)?,
-                Some(wording::iteration(iteration)),
+                Some(wording::iteration(&iteration)),
             ),
             None => (trace.timeline(device, self.axis)?, None),
         })

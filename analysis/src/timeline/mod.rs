@@ -120,21 +120,17 @@ impl<'a> Case<'a> {
     }
 
     /// In order, up to `end`. Each mark ends the iteration of its number.
-    pub fn iterations(&self, end: Position) -> Vec<Iteration> {
+    pub fn iterations(&self, end: Position) -> impl DoubleEndedIterator<Item = Iteration> + use<'a> {
         let marks = self.iteration_marks();
-        let Some((kind, mut next)) = marks.first().map(|mark| (mark.kind, mark.index)) else {
-            return Vec::new();
+        let count = if marks.is_empty() { 0 } else { marks.len() + 1 };
+        let iteration = move |index: usize| {
+            let before = index.checked_sub(1).map(|before| marks[before]);
+            let first = before.map_or(marks[0].index, |mark| mark.index.saturating_add(1));
+            let after = marks.get(index).map_or(first, |mark| mark.index.saturating_add(1));
+            let span =
+                before.map_or(0, |mark| mark.position)..marks.get(index).map_or(end, |mark| mark.position);
+            Iteration { kind: marks[0].kind, numbers: first..after, span }
         };
-        let mut iterations = Vec::new();
-        let mut start = 0;
-        for mark in marks {
-            let after = mark.index.saturating_add(1);
-            iterations.push(Iteration { kind, numbers: next..after, span: start..mark.position });
-            start = mark.position;
-            next = after;
-        }
-        iterations.push(Iteration { kind, numbers: next..next, span: start..end });
-        iterations.retain(|iteration| !iteration.span.is_empty());
-        iterations
+        (0..count).map(iteration).filter(|iteration| !iteration.span.is_empty())
     }
 }

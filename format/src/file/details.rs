@@ -16,6 +16,6 @@ pub fn take(bytes: &mut &[u8], size: u64) -> Option<Details> {
     Some(Details {
         requested: size.wrapping_sub(varint::take(bytes)?),
         context: varint::take(bytes)?.try_into().ok()?,
-        shape: varint::take_small(bytes)?.try_into().ok()?,
+        shape: varint::take(bytes)?.try_into().ok()?,
     })
 }

@@ -4,7 +4,7 @@
 //! they have a column of their own, where they cannot break those runs.
 
 use super::details;
-use super::varint::{put, put_step, take, take_small, take_step};
+use super::varint::{put, put_step, take, take_step};
 use crate::{Change, Details, Event, Memory};
 
 const ALLOC: u64 = 0;
@@ -87,7 +87,7 @@ pub fn decode(mut content: &[u8], count: u64, visit: &mut dyn FnMut(&[Event])) -
     let mut time_us = 0u64;
     let mut batch = Vec::with_capacity(BATCH);
     for left in (0..count).rev() {
-        let head = take_small(bytes)?;
+        let head = take(bytes)?;
         let change = match head & ((1 << KIND_BITS) - 1) {
             kind @ (ALLOC | DETAILED_ALLOC | DRIVER_ALLOC | OTHER_DRIVER_ALLOC..) => {
                 let address = take_step(bytes, previous)?;
@@ -117,7 +117,7 @@ pub fn decode(mut content: &[u8], count: u64, visit: &mut dyn FnMut(&[Event])) -
             },
             _ => return None,
         };
-        time_us = time_us.wrapping_add(take_small(&mut times)?);
+        time_us = time_us.wrapping_add(take(&mut times)?);
         batch.push(Event { time_us, device: (head >> KIND_BITS).try_into().ok()?, change });
         if batch.len() == BATCH || left == 0 {
             visit(&batch);

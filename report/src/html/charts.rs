@@ -1,5 +1,7 @@
 //! The timelines of one device: the whole run along both axes, and as many single iterations as there is room for.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use gpuleak_analysis::{Axis, Iteration, Timeline};
 use gpuleak_format::{Device, MarkKind};
@@ -49,23 +51,23 @@ pub fn of(trace: &Trace, device: Device, most_bytes: usize) -> Result<Charts> {
 /// Those with the last failure and the peak, the first and the last ones, and then others, evenly spaced.
 fn by_interest(trace: &Trace, device: Device) -> Result<Vec<Iteration>> {
     let end = trace.last.position();
-    let mut all = trace.case()?.iterations(end);
-    all.retain(|iteration| trace.is_whole_in(&iteration.span));
+    let case = trace.case()?;
+    // A long run has millions, so they are not kept.
+    let all = || case.iterations(end).filter(|iteration| trace.is_whole_in(&iteration.span));
+    let count = all().count();
     let most = if end > LONG_RUN_EVENTS { MOST_ITERATIONS_OF_LONG_RUN } else { MOST_ITERATIONS };
     let failure =
         trace.marks_of(MarkKind::Oom).rfind(|mark| mark.is_failure_on(device)).map(|mark| mark.position);
-    let around =
-        |position| all.iter().position(|found| found.span.start < position && position <= found.span.end);
-    let at_failure_and_peak =
-        failure.into_iter().chain([trace.last.totals(device).peak_position]).filter_map(around);
-    let ends = (0..FIRST_ITERATIONS).chain(all.len().saturating_sub(2)..all.len());
+    let around = |position| all().position(|found| found.span.start < position && position <= found.span.end);
+    let at_failure_and_peak = failure.into_iter().chain([trace.last.totals(device).peak_position]).filter_map(around);
+    let ends = (0..FIRST_ITERATIONS).chain(count.saturating_sub(2)..count);
     let mut chosen = Vec::new();
-    for index in
-        at_failure_and_peak.chain(ends).chain((0..all.len()).step_by(all.len().div_ceil(most).max(1)))
-    {
-        if index < all.len() && !chosen.contains(&index) {
+    for index in at_failure_and_peak.chain(ends).chain((0..count).step_by(count.div_ceil(most).max(1))) {
+        if index < count && !chosen.contains(&index) {
             chosen.push(index);
         }
     }
-    Ok(chosen.into_iter().map(|index| all[index].clone()).collect())
+    let place = |index| chosen.iter().position(|&wanted| wanted == index);
+    let found = all().enumerate().filter_map(|(index, iteration)| Some((place(index)?, iteration)));
+    Ok(BTreeMap::from_iter(found).into_values().collect())
 }
