@@ -77,7 +77,7 @@ impl<'a> Case<'a> {
         let went_on = self.survey.iterations_in(afterwards.clone()) > 0 || self.steps_in(afterwards) > 0;
         let ended_well =
             matches!(self.process.ending, Some(Ending::Status(0) | Ending::Tracked { raised: false }));
-        !went_on && !ended_well
+        !went_on && !ended_well && !self.process.is_running
     }
 }
 

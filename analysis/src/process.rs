@@ -48,6 +48,8 @@ pub struct Process {
     pub before_attach: Option<StackId>,
     pub driver_partial: Option<DriverGap>,
     pub ending: Option<Ending>,
+    /// It is known to have no ending because it goes on.
+    pub is_running: bool,
     /// At NVML's highest reading of each device.
     pub sums: BTreeMap<Device, Sum>,
     pub unmeasured: Option<String>,

@@ -37,7 +37,11 @@ pub fn print(traces: &[PathBuf], untraced: Vec<String>, ignore: &[Pattern]) -> R
     // If the machine runs out of memory, the kernel is to end this process and not the job.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let settings = Settings::load(&[], ignore)?;
-    let set = TraceSet::survey_knowing::<ProgressLine>(traces, untraced)?;
+    let mut set = TraceSet::survey_knowing::<ProgressLine>(traces, untraced)?;
+    for trace in set.traces.iter_mut().filter(|trace| trace.process.ending.is_none()) {
+        trace.process.is_running = true;
+        trace.shortfall = Some("the trace goes on".into());
+    }
     let mut report = Report::of(&set, &Scope::Job, &settings.ignore)?;
     let now = jiff::Zoned::now().strftime("%Y-%m-%d %H:%M:%S %Z");
     report.notices.insert(0, format!("the job was still running when this was written, at {now}"));
