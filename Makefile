@@ -45,6 +45,7 @@ test-full: fixtures wheel
 	@scripts/install-versions
 	@scripts/install-deepspeed
 	@scripts/install-trackers
+	@scripts/install-servers
 	@scripts/install-pythons
 	@scripts/install-systems
 	GPULEAK_TEST_FULL=1 $(PYTHON) -m pytest -m "(full or every_python) and not alone"
