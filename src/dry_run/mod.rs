@@ -1,4 +1,4 @@
-//! Runs a job on gpusim, with its writes thrown away. See `docs/dry-run.md`.
+//! Runs a job on gpusim, with its writes thrown away. See `docs/will-it-fit.md`.
 
 mod environment;
 mod loop_watch;

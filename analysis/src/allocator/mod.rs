@@ -1,4 +1,4 @@
-//! A model of PyTorch's caching allocator on one device. `docs/what-if.md` says what it follows.
+//! A model of PyTorch's caching allocator on one device. `docs/what-would-fix-it.md` says what it covers.
 
 mod addresses;
 mod card;

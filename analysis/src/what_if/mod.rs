@@ -1,4 +1,4 @@
-//! Replays a run under another setting, on another card, or with a change to the job. See `docs/what-if.md`.
+//! Replays a run under another setting, on another card, or with a change. See `docs/what-would-fix-it.md`.
 
 mod changes;
 mod completion;
