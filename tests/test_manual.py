@@ -6,6 +6,8 @@ of only `…` stands for any lines. A command must succeed, unless it ends with 
 After a change to what gpuleak prints, this rewrites the outputs that differ, in all pages or in those named:
 
     .venv/bin/python tests/test_manual.py [PAGE...]
+
+Read the diff afterwards: an excerpt can lose its first or last line if that was reworded completely.
 """
 
 import re
