@@ -108,6 +108,7 @@ impl Process {
             Fact::DryRun(fact) => self.dry_run.learn(fact),
             Fact::Imported => self.is_imported = true,
             Fact::SegmentsUnmapped => self.unmaps_segments = true,
+            Fact::BranchesKnown => self.stacks.knows_branches = true,
             Fact::LateFrees => self.has_late_frees = true,
             Fact::Module(_)
             | Fact::ModuleAlias { .. }

@@ -1,7 +1,7 @@
 //! The tree of a trace's stacks, and the site of each.
 
 use gpuleak_format::{Frame, NO_STACK, Origin, Remark, StackId};
-use gpuleak_libraries::{ALLOCATOR_LIBRARY, Activity, PINNED_CACHE_CLASS, Part, is_wrapper};
+use gpuleak_libraries::{ALLOCATOR_LIBRARY, Activity, PINNED_CACHE_CLASS, Part, is_decorator, is_wrapper};
 use rustc_hash::FxHashMap;
 
 use crate::purpose::Purpose;
@@ -32,6 +32,7 @@ pub struct Stacks {
     nodes: Vec<Node>,
     /// By file and function. See [`Self::lane`].
     lanes: FxHashMap<(String, String), u32>,
+    pub(crate) knows_branches: bool,
 }
 
 /// A stack's site is its innermost frame of the highest standing.
@@ -161,13 +162,21 @@ impl Stacks {
     }
 
     /// Whether its innermost frame is of a function of the user's that a server, a thread or an event loop has called.
-    /// Its calls can be counted only with its source.
+    /// Its calls can be counted only if its source shows which lines always run.
     pub(crate) fn is_handler(&self, stack: StackId) -> bool {
         let has_source = self.innermost_frame(stack).is_some_and(|frame| frame.source.is_some());
-        let callers = [Activity::Server, Activity::Thread, Activity::Task];
+        let caller = self.outwards(self.caller(stack)).find(|&caller| !self.is_decorator(caller));
+        let is_called_by = |activity| caller.is_some_and(|caller| self.is_directly_in(caller, activity));
         has_source
+            && self.knows_branches
             && !self.is_in_network(stack)
-            && callers.into_iter().any(|activity| self.is_directly_in(self.caller(stack), activity))
+            && [Activity::Server, Activity::Thread, Activity::Task].into_iter().any(is_called_by)
+    }
+
+    /// Whether its innermost frame is of one of the user's, which may stand around several handlers.
+    pub(crate) fn is_decorator(&self, stack: StackId) -> bool {
+        let frame = self.innermost_frame(stack);
+        frame.is_some_and(|frame| frame.origin == Origin::User && is_decorator(&frame.function))
     }
 
     /// Whether others may run the same code in between.

@@ -17,7 +17,7 @@ impl Share {
 }
 
 pub const MOST: Share = Share(1, 2);
-/// A site with this much leaves a table of sites nothing to tell apart.
+/// A site with this much leaves a table of sites nothing to tell apart. A level or a run is as good as complete.
 pub const NEARLY_ALL: Share = Share(4, 5);
 /// Of that site, a smaller part is not worth a row.
 pub const TELLING: Share = Share(1, 100);
@@ -67,6 +67,8 @@ pub const BUILDING_IN_LIBRARY: Share = Share(1, 3);
 pub const MOST_VISITS_TO_A_LINE: u64 = 4;
 /// Threads that share a loop can merge up to this many of its iterations into one.
 pub const MOST_MERGED_ITERATIONS: u64 = 4;
+/// Fewer calls of a function are too few to show its growth, so the loops inside it count.
+pub const FEWEST_REQUESTS: u64 = 8;
 /// Calls in flight and the workspaces of threads put two lines' counts this far apart, as a share of the calls.
 pub const MISCOUNTED: Share = Share(1, 20);
 

@@ -83,6 +83,8 @@ pub enum Fact {
     Unallocated(Unallocated),
     /// From here on, the spans in which private pools are filled are recorded.
     PoolsWatched,
+    /// The user's frames have a `branch_line` if they are in a branch.
+    BranchesKnown,
     /// Memory with live blocks in it was unmapped, as vLLM's sleep mode does. PyTorch still counts it.
     SegmentsUnmapped,
     PoolSpan(PoolSpan),

@@ -107,6 +107,11 @@ impl Activity {
     }
 }
 
+/// For a function of the user's: whether it has a name that people give the inner function of a decorator.
+pub fn is_decorator(function: &str) -> bool {
+    ["wrap", "inner", "decorat"].iter().any(|part| function.contains(part))
+}
+
 /// For a library's function.
 pub fn is_wrapper(function: &str) -> bool {
     WRAPPERS.contains(&function) || function.contains("wrap")

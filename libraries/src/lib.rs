@@ -14,6 +14,6 @@ pub mod training;
 pub use classes::{Class, LibraryFix, Purpose};
 pub use functions::{
     ALLOCATOR_LIBRARY, Activity, CUDNN_DROPOUT_STATE, DRIVER_LIBRARIES, FIXTURE_RESULT, PINNED_CACHE_CLASS,
-    WORKSPACE_SIZES, is_wrapper,
+    WORKSPACE_SIZES, is_decorator, is_wrapper,
 };
 pub use phases::{Part, Phase};

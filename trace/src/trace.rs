@@ -91,8 +91,11 @@ impl Trace {
         );
         let end = self.reader.get_mut().end();
         self.early_marks = self.marks.split_off(self.marks.partition_point(|mark| mark.position <= end));
-        let damage =
-            self.reader.get_mut().damage().map(|damage| format!("{damage}, so only the part before that is read"));
+        let damage = self
+            .reader
+            .get_mut()
+            .damage()
+            .map(|damage| format!("{damage}, so only the part before that is read"));
         self.shortfall = damage.or(self.process.ending.is_none().then(|| UNFINISHED.into()));
         self.rank = self.process.rank.or(self.rank);
         Ok(())

@@ -6,8 +6,8 @@ use crate::Survey;
 use crate::loops::Unit;
 use crate::survey::Lifetime;
 use crate::thresholds::{
-    BEYOND_EARLIER_FILLING, FEWEST_ENLARGEMENTS, FEWEST_RISES, FEWEST_WEAK_RISES, MOST, PAUSES_TO_LEVEL_OFF,
-    UNEVEN_PAUSES,
+    BEYOND_EARLIER_FILLING, FEWEST_ENLARGEMENTS, FEWEST_RISES, FEWEST_WEAK_RISES, MOST, NEARLY_ALL,
+    PAUSES_TO_LEVEL_OFF, UNEVEN_PAUSES,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -238,6 +238,8 @@ impl History {
         let pauses = || rises.windows(2).map(|pair| pair[1].turn - pair[0].turn);
         let longest_pause = pauses().max().unwrap_or(1);
         let quiet_turns = loop_end - rises.last()?.turn;
+        let halfway = filling[0].turn.midpoint(loop_end);
+        let is_flow = !is_enlarged && !is_rebuilt && is_steady_flow(survey, unit, lives, filling, halfway);
         let shape = match () {
             // Requests of any lengths are no growth, if each one's memory goes with it.
             () if has_fallen || like_others > 0 || is_due_to_go || is_freed && refilled > 1 => {
@@ -248,6 +250,7 @@ impl History {
             {
                 Shape::LevelledOff { quiet_turns: quiet_turns * starts.stride() }
             }
+            () if is_flow => Shape::LevelledOff { quiet_turns: (loop_end - halfway) * starts.stride() },
             () => Shape::Growing,
         };
         Some(Self {
@@ -271,6 +274,18 @@ impl History {
             was_emptied_unseen: survey.gaps.iter().any(|gap| is_emptied_in_gap(lives, gap.start)),
         })
     }
+}
+
+/// As with requests in flight, whose level wanders and so reaches a new high now and then. Nearly all of that level
+/// was there at `halfway`, and every block of that time has gone since.
+fn is_steady_flow(survey: &Survey, unit: Unit, lives: &[&Lifetime], filling: &[Level], halfway: u64) -> bool {
+    let first_half = &filling[..filling.partition_point(|level| level.turn <= halfway)];
+    let last_turn = survey.starts_of(unit).last_turn();
+    let stays = |life: &&Lifetime| {
+        let turns = turns_of(survey, unit, life);
+        turns.contains(&halfway) && turns.contains(&last_turn)
+    };
+    NEARLY_ALL.is_reached(highest(first_half), highest(filling)) && !lives.iter().any(stays)
 }
 
 /// The bytes that were live at a turn, and went before the job ended.

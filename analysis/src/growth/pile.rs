@@ -162,10 +162,7 @@ pub fn choose_history(
     for outer in loops.around(stack).skip_while(|unit| Some(*unit) != iteration).filter_map(history) {
         let is_better = chosen.as_ref().is_none_or(|inner| match inner.shape {
             // What is kept once in each turn of the loop around, such as a trial's optimizer, grows with that loop.
-            Shape::Growing => {
-                SAME_PACE.is_reached(outer.rises, inner.rises)
-                    || loops.all[outer.unit.within].calls.is_some() && outer.rises >= FEWEST_WEAK_RISES
-            }
+            Shape::Growing => SAME_PACE.is_reached(outer.rises, inner.rises),
             // It may be emptied only in part. Otherwise each outer turn merely begins later in a filling.
             Shape::Emptied { .. } => {
                 !outer.is_rebuilt || BETWEEN_COPIES.is_reached(outer.top_bytes, inner.top_bytes)

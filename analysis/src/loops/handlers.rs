@@ -9,7 +9,7 @@ use gpuleak_format::{Frame, Origin, StackId};
 
 use super::{Loops, Part, Tick, Unit, is_more_often};
 use crate::Stacks;
-use crate::thresholds::{FEWEST_ITERATIONS, MISCOUNTED, MOST};
+use crate::thresholds::{FEWEST_ITERATIONS, FEWEST_REQUESTS, MISCOUNTED, MOST};
 
 /// What a loop's iterations are calls of.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,7 +41,8 @@ impl<'a> Tree<'a> {
 
     /// A server's own lines take turns as requests come, which is no loop of the job's.
     pub fn only_dispatches(&self, line: &Part) -> bool {
-        self.leads_to_handler[line.stack as usize] && self.frame(line).origin != Origin::User
+        self.leads_to_handler[line.stack as usize]
+            && (self.frame(line).origin != Origin::User || self.stacks.is_decorator(line.stack))
     }
 
     pub fn frame(&self, line: &Part) -> &'a Frame {
@@ -116,8 +117,11 @@ impl Loops {
             let counter = self.counter(in_each_iteration, tree).or_else(|| self.counter(body.iter(), tree));
             if let Some(counter) = counter.filter(|counter| is_more_often(counter.allocations, calls)) {
                 let unit = self.add_counted(counter, caller, &body, Some(outer));
-                // A server's iteration is a request. A few long trials in a pool have their own.
-                self.all[unit.within].is_minor |= counter.allocations / calls <= calls;
+                // A server's iteration is a request. Workers that all start at once, and a few long trials in a
+                // pool, have iterations of their own.
+                let last_call = self.own_part(self.clocks[outer.clock].stack).last;
+                let calls_go_on = MOST.is_reached(last_call.saturating_sub(counter.first), counter.span());
+                self.all[unit.within].is_minor |= calls >= FEWEST_REQUESTS && calls_go_on;
             }
         }
     }

@@ -6,7 +6,7 @@ use gpuleak_libraries::Activity;
 use super::Survey;
 use crate::Stacks;
 use crate::loops::Loop;
-use crate::thresholds::{BUILDING, BUILDING_IN_LIBRARY, FEWEST_STEPS};
+use crate::thresholds::{BUILDING, BUILDING_IN_LIBRARY, FEWEST_STEPS, NEARLY_ALL};
 
 /// Whether the loop itself calls the optimizer, and does not only run now and then between its steps.
 pub fn trains_in(found: &Loop, marks: &[Mark], stacks: &Stacks) -> bool {
@@ -39,7 +39,16 @@ pub(super) fn classify_loops(survey: &mut Survey, marks: &[Mark], stacks: &Stack
         let share = if is_one_call { BUILDING_IN_LIBRARY } else { BUILDING };
         !runs_model && share.is_reached(kept[within], all_but_last_turn) && !trains_in(found, marks, stacks)
     };
-    let flags = Vec::from_iter(loops.all.iter().enumerate().map(only_builds));
+    let mut flags = Vec::from_iter(loops.all.iter().enumerate().map(only_builds));
+    let working = loops.all.iter().zip(&flags).filter(|(_, only_builds)| !**only_builds);
+    let work_begins = working.map(|(found, _)| found.first).min().unwrap_or(survey.end);
+    for (found, only_builds) in loops.all.iter().zip(&mut flags) {
+        // A handler that is called for as long as the server works is no setup, even if it only stores uploads.
+        let serves = found.calls.is_some()
+            && work_begins < found.first.midpoint(found.last)
+            && NEARLY_ALL.is_reached(found.last, loops.last_allocation());
+        *only_builds &= !serves;
+    }
     let mut works = vec![false; loops.clocks.len()];
     for (found, only_builds) in survey.loops.all.iter_mut().zip(flags) {
         found.only_builds = only_builds;

@@ -59,7 +59,8 @@ fn by_interest(trace: &Trace, device: Device) -> Result<Vec<Iteration>> {
     let failure =
         trace.marks_of(MarkKind::Oom).rfind(|mark| mark.is_failure_on(device)).map(|mark| mark.position);
     let around = |position| all().position(|found| found.span.start < position && position <= found.span.end);
-    let at_failure_and_peak = failure.into_iter().chain([trace.last.totals(device).peak_position]).filter_map(around);
+    let at_failure_and_peak =
+        failure.into_iter().chain([trace.last.totals(device).peak_position]).filter_map(around);
     let ends = (0..FIRST_ITERATIONS).chain(count.saturating_sub(2)..count);
     let mut chosen = Vec::new();
     for index in at_failure_and_peak.chain(ends).chain((0..count).step_by(count.div_ceil(most).max(1))) {

@@ -281,6 +281,7 @@ impl Recorder {
                     home: home.unwrap_or(known.home),
                     ..known
                 }));
+                self.journal.state(Fact::BranchesKnown);
             }
             Message::Attached { has_own_root } => {
                 self.driver.began_in_mid_run = true;
