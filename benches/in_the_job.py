@@ -77,7 +77,7 @@ def scan_share() -> None:
 
 
 def step_cost() -> None:
-    """The jobs take turns in a random order: one that runs twice in a row has warmer caches, and is faster."""
+    """The order is random, as a job that runs twice in a row has warmer caches and is faster."""
     names = ["untraced", "another untraced job", "recorder", "gpuleak"]
     times: dict[str, list[float]] = {name: [] for name in names}
     for _ in range(PAIRS):

@@ -41,9 +41,7 @@ def collector() -> None:
                 memory.append(resident_bytes(pid) / MIB)
             elapsed = time.monotonic() - began
             own, reports = (now - then for now, then in zip(cpu_seconds(pid), before, strict=True))
-    print(
-        f"gpuleak beside {MINUTES} minutes of training, with --metrics, at {events / elapsed:,.0f} events a second"
-    )
+    print(f"{MINUTES} minutes of training with --metrics, at {events / elapsed:,.0f} events a second")
     print(f"  {'resident MiB, by the minute':36} {' '.join(f'{size:.1f}' for size in memory)}")
     print(f"  {'share of a core, collecting':36} {own / elapsed:6.1%}")
     print(f"  {'and keeping the report current':36} {reports / elapsed:6.1%}")
