@@ -13,7 +13,7 @@ TRAINS = JOBS / "on_request.py"
 
 def written(running, name="report.json"):
     path = running.folder / name
-    return json.loads(path.read_text() or "{}") if path.exists() else {}
+    return json.loads(path.read_text()) if path.exists() else {}
 
 
 def test_a_leak_is_told_once_and_the_report_follows_the_job(tmp_path):

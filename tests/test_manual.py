@@ -1,7 +1,8 @@
 """The README and docs/: their links resolve, and their commands print what they show.
 
 In a `console` fence, a line that starts with `$ ` is a command, and the lines below it are its output. A line
-of only `…` stands for any lines. A command must succeed, unless it ends with a comment `# exit status N`.
+of only `…` stands for any lines. A command must succeed, unless it ends with a comment `# exit status N`. After
+the comment `# the figures vary`, no number is compared.
 
 After a change to what gpuleak prints, this rewrites the outputs that differ, in all pages or in those named:
 
@@ -24,7 +25,10 @@ from harness import EXAMPLES, ROOT, needs_gpusim, run
 PAGES = [ROOT / "README.md", ROOT / "sample-traces/README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
-VARYING = re.compile(r"(?:pid |process-)\d+|\d{8}-\d{6}|[\d.]+ ?(?:m?s|seconds?|minutes?|hours?)\b")
+VARYING = re.compile(
+    r"(?:pid |process-)\d+|\d{8}-\d{6}|[\d.]+\s*(?:m?s|seconds?|minutes?|hours?|days?|\w*B\s+an\s+hour)\b"
+)
+ANY_FIGURE = re.compile(rf"{VARYING.pattern}|\d[\d.,]*(?:\s+\w*B\b)?")
 GAP = "…"
 
 
@@ -60,15 +64,16 @@ def printed_by(command, clone):
     return [line.rstrip() for line in result.stdout.splitlines()]
 
 
-def steady(lines):
-    return [VARYING.sub("N", line).split() for line in lines]
+def steady(lines, varying=VARYING):
+    """The words that every run prints. A longer figure can move the end of a line."""
+    return varying.sub("N", "\n".join(lines)).split()
 
 
 def most_like(wanted, printed, start):
     """Where in `printed`, from `start` on, the lines `wanted` are, or those most like them."""
 
     def words(lines):
-        return [word for line in steady(lines) for word in (*line, "\n")]
+        return [word for line in lines for word in (*steady([line]), "\n")]
 
     matcher = SequenceMatcher(b=words(wanted), autojunk=False)
 
@@ -82,7 +87,7 @@ def most_like(wanted, printed, start):
     return max((span for span in spans if span.start < span.stop), key=likeness)
 
 
-def refreshed_output(shown, printed):
+def refreshed_output(shown, printed, varying=VARYING):
     """`shown`, with each excerpt that is out of date replaced by the same part of `printed`."""
     excerpts = [part.splitlines() for part in re.split(f"(?m)^{GAP}\n", shown)]
     position, parts = 0, []
@@ -91,7 +96,7 @@ def refreshed_output(shown, printed):
             span = most_like(excerpt, printed, position)
             start = 0 if index == 0 else span.start
             position = len(printed) if index == len(excerpts) - 1 else min(span.stop, len(printed))
-            if steady(excerpt) != steady(printed[start:position]):
+            if steady(excerpt, varying) != steady(printed[start:position], varying):
                 excerpt = printed[start:position]
         parts.append("".join(f"{line}\n" for line in excerpt))
     return f"{GAP}\n".join(parts)
@@ -101,7 +106,8 @@ def refreshed(page, clone):
     """Runs the page's commands in order, and gives its text with what they printed."""
 
     def command(found):
-        return f"$ {found[1]}\n{refreshed_output(found[2], printed_by(found[1], clone))}"
+        varying = ANY_FIGURE if found[1].endswith("# the figures vary") else VARYING
+        return f"$ {found[1]}\n{refreshed_output(found[2], printed_by(found[1], clone), varying)}"
 
     def fence(found):
         return f"```console\n{COMMAND.sub(command, found[2])}```" if found[1] == "console" else found[0]

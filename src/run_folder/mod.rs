@@ -159,11 +159,11 @@ impl RunFolder {
             return output::replace_file(path, content);
         }
         let failed = || format!("cannot write {stem}.{extension} in {}", self.path.display());
-        let written = output::hidden_file_in(&self.path, content).with_context(failed)?;
         let path_with = |suffix: &str| self.path.join(format!("{stem}{suffix}.{extension}"));
-        let (path, _) = first_free(path_with, |path| File::create_new(path)).with_context(failed)?;
-        self.interim_files().insert(name, path.clone());
-        written.persist(path).map(drop).with_context(failed)
+        let create = |path: &Path| Ok(output::hidden_file_in(&self.path, content)?.persist_noclobber(path)?);
+        let (path, _) = first_free(path_with, create).with_context(failed)?;
+        self.interim_files().insert(name, path);
+        Ok(())
     }
 
     /// Those with another stem than `kept`.

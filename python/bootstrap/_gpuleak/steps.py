@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-# By name, as gevent replaces it later.
-from _thread import get_ident
+import _thread
 from typing import Any
 
 from .agent import Agent
@@ -45,7 +44,7 @@ class StepCounter:
         if backward_calls := agent.mark_repeated_step(may_mark):
             self.count += 1
             self.repeats += 1
-            self.iteration = (get_ident(), backward_calls)
+            self.iteration = (_thread.get_native_id(), backward_calls)
             return True
         if self.repeater is not None:
             own_steps, with_state = self.optimizers[self.repeater]
@@ -56,7 +55,7 @@ class StepCounter:
 
     def is_new_iteration(self, optimizer: Any, backward_calls: int) -> bool:
         """It is unless the same thread steps other parameters, with no backward since its last step."""
-        iteration = (get_ident(), backward_calls)
+        iteration = (_thread.get_native_id(), backward_calls)
         return iteration != self.iteration or first_parameter_id(optimizer) in self.stepped_groups
 
     def begins_iteration(self, optimizer: Any, backward_calls: int) -> bool:
@@ -66,7 +65,7 @@ class StepCounter:
             self.stepped_groups.add(group)
             return False
         self.count += 1
-        self.iteration = (get_ident(), backward_calls)
+        self.iteration = (_thread.get_native_id(), backward_calls)
         self.stepped_groups = {group}
         return True
 
