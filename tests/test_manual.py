@@ -1,8 +1,8 @@
 """The README and docs/: their links resolve, and their commands print what they show.
 
 In a `console` fence, a line that starts with `$ ` is a command, and the lines below it are its output. A line
-of only `…` stands for any lines. A command must succeed, unless it ends with a comment `# exit status N`. After
-the comment `# the figures vary`, no number is compared.
+of only `…` stands for any lines. A command must succeed, unless it ends with a comment `# exit status N`.
+After the comment `# the figures vary`, no number is compared.
 
 After a change to what gpuleak prints, this rewrites the outputs that differ, in all pages or in those named:
 
