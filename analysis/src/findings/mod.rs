@@ -222,6 +222,15 @@ impl Finding {
         self.failure == Some(FailureOutcome::Fatal)
     }
 
+    /// Whether it blames the same line and holder. A failure only names what was in its way.
+    pub(crate) fn overrules(&self, dismissal: &Dismissal) -> bool {
+        let Some(dismissed) = dismissal.holder.as_ref().and_then(HeldBy::path) else { return false };
+        !self.is_failure()
+            && self.device == dismissal.device
+            && self.sites.iter().any(|(site, _)| *site == dismissal.site)
+            && self.holders.iter().filter_map(HeldBy::path).any(|path| path == dismissed)
+    }
+
     /// Sorts the worst first.
     pub fn order(&self) -> impl Ord + use<> {
         (!self.caused_failure, self.severity, Reverse(self.bytes), self.device, self.site())

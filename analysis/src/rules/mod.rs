@@ -64,6 +64,14 @@ impl Accounts {
     fn is_accounted_for(&self, born: Position) -> bool {
         self.explained.contains(&born) || self.dismissed_blocks.contains(&born)
     }
+
+    /// A finding has the blocks of one scan, and stands for what its line and holder do in every other round too.
+    fn drop_overruled_dismissals(&mut self) {
+        self.dismissed.retain(|dismissal| {
+            let is_explained = dismissal.born.is_some_and(|born| self.explained.contains(&born));
+            !is_explained && !self.findings.iter().any(|finding| finding.overrules(dismissal))
+        });
+    }
 }
 
 impl Case<'_> {
@@ -96,9 +104,7 @@ impl Case<'_> {
         for &device in self.survey.peaks.keys().filter(|_| self.process.sees(Layer::Live)) {
             holdings::account(self, device, fatal_on(device), &mut accounts);
         }
-        accounts
-            .dismissed
-            .retain(|dismissal| dismissal.born.is_none_or(|born| !accounts.explained.contains(&born)));
+        accounts.drop_overruled_dismissals();
         accounts.died_of_memory = failures.iter().any(|failure| failure.is_fatal);
         accounts.doubts = doubts::find(self, &accounts);
         accounts.findings.sort_by_key(Finding::order);

@@ -34,6 +34,11 @@ fn keep(job: &mut Job, model: &mut Model, held: Held) {
     train(job, model, |job, _| _ = job.alloc(SITE, 2 * MIB, held));
 }
 
+fn reasons_at_site(judged: &Judged) -> Vec<Reason> {
+    let dismissed = judged.judgement.dismissed.iter().map(|(_, dismissal)| dismissal);
+    dismissed.filter(|found| judged.line(found.site) == Some(SITE)).map(|found| found.reason).collect()
+}
+
 struct Faulty {
     name: &'static str,
     program: Program,
@@ -124,6 +129,14 @@ const FAULTY: &[Faulty] = &[
         job.alloc(SITE, 64 * MIB, Held::DeadVariable("teacher"));
         train(job, model, |_, _| {});
     }),
+    waste("a checkpoint in each epoch", Kind::Stale, Some("checkpoint"), 64, |job, model| {
+        job.repeat(5, 4, |job, _| {
+            let load = ("torch/serialization.py", "load");
+            let checkpoint = job.alloc_in(SITE, load, 64 * MIB, Held::DeadVariable("checkpoint"));
+            train(job, model, |_, _| {});
+            job.free([checkpoint]);
+        });
+    }),
     waste("two dead variables", Kind::Stale, Some("teacher"), 96, |job, model| {
         job.alloc(SITE, 64 * MIB, Held::DeadVariable("teacher"));
         job.alloc(5, 32 * MIB, Held::DeadVariable("encoder"));
@@ -174,6 +187,9 @@ fn each_fault_is_one_finding() {
         let expected = vec![(faulty.kind, Some(SITE), faulty.variable, faulty.mib)];
         assert_eq!((judged.outcome, summary), (faulty.outcome, expected), "{}", faulty.name);
         assert!(!faults[0].fixes.is_empty(), "{} has no fix", faulty.name);
+        if !faults[0].is_failure() {
+            assert_eq!(reasons_at_site(&judged), [], "{} is dismissed too", faulty.name);
+        }
     }
 }
 
@@ -275,10 +291,7 @@ const HEALTHY: &[Healthy] = &[
 fn what_looks_like_a_fault_is_dismissed_with_its_reason() {
     for (name, is_right, program) in HEALTHY {
         let judged = run(*program);
-        let dismissed = judged.judgement.dismissed.iter().map(|(_, dismissal)| dismissal);
-        let reasons = Vec::from_iter(
-            dismissed.filter(|found| judged.line(found.site) == Some(SITE)).map(|found| found.reason),
-        );
+        let reasons = reasons_at_site(&judged);
         assert!(matches!(reasons[..], [reason] if is_right(reason)), "{name}: {reasons:?}");
         assert_eq!(judged.outcome, Outcome::Clean, "{name}");
     }
