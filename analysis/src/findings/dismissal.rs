@@ -37,6 +37,7 @@ pub enum Reason {
     OneForward,
     AwaitsBackward,
     Occasional,
+    Temporary,
     UsedByBackward,
     LongerInputs,
     PrivatePool,
@@ -62,7 +63,10 @@ pub enum Reason {
 impl Reason {
     /// It is about what every job has, and not about something that looked like a fault.
     pub fn is_routine(self) -> bool {
-        matches!(self, Self::Expected(_) | Self::InUse | Self::Recent | Self::Setup | Self::TooSmall)
+        matches!(
+            self,
+            Self::Expected(_) | Self::InUse | Self::Recent | Self::Setup | Self::Temporary | Self::TooSmall
+        )
     }
 }
 

@@ -46,6 +46,9 @@ impl<'a> Cause<'a> {
     fn takes(&self, case: &Case, other: &Pile, ruling: &Ruling) -> bool {
         let are_alike = match (&self.ruling, ruling) {
             (Ruling::Fault(..), Ruling::Fault(..)) | (Ruling::Uncertain(_), Ruling::Uncertain(_)) => true,
+            (Ruling::Dismissed(Reason::Expected(ours)), Ruling::Dismissed(Reason::Expected(theirs))) => {
+                ours == theirs
+            }
             (Ruling::Dismissed(ours), Ruling::Dismissed(theirs)) => {
                 std::mem::discriminant(ours) == std::mem::discriminant(theirs)
             }

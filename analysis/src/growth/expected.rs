@@ -11,7 +11,7 @@ use crate::paths::serves_as;
 use crate::rules::references::Reference;
 use crate::scans::PlacedScan;
 use crate::thresholds::{FEWEST_ENLARGEMENTS, FEWEST_RISES, FEWEST_WEAK_RISES, MOST};
-use crate::{Reason, total};
+use crate::{Reason, roles, total};
 
 impl Question<'_> {
     pub(super) fn expected(&self) -> Option<Reason> {
@@ -22,7 +22,11 @@ impl Question<'_> {
         let is_weight = matches!(pile.holders.role, Some(Role::Weight | Role::Buffer));
         let are_buckets = stacks.purpose(pile.stack).part() == Some(Part::DdpBuckets);
         if self.is_one_optimizers_state() {
-            Some(Reason::Expected(pile.holders.role.unwrap_or(Role::OptimizerState)))
+            Some(match pile.holders.role {
+                Some(role) => Reason::Expected(role),
+                None if self.has_role_of_temporaries() => Reason::Temporary,
+                None => Reason::Expected(Role::OptimizerState),
+            })
         } else if stacks.is_in(within.caller, Activity::Load)
             || (is_weight || are_buckets) && !pile.holders.is_cycle() && is_built()
             || self.is_a_few_variables()
@@ -36,7 +40,8 @@ impl Question<'_> {
         } else if pile.history.is_occasional && !self.has_an_entry_for_each_rise() && !pile.holders.is_cycle()
             || pile.history.is_occasional && self.is_mostly_replaced()
         {
-            Some(Reason::Occasional)
+            let is_temporary = self.is_freed_in_its_iteration() || self.has_role_of_temporaries();
+            Some(if is_temporary { Reason::Temporary } else { Reason::Occasional })
         } else if self.is_among_requests() {
             Some(Reason::EndsWithCall)
         } else if case.is_first_forward(pile) && !self.has_an_entry_for_each_rise() {
@@ -52,6 +57,20 @@ impl Question<'_> {
         } else {
             None
         }
+    }
+
+    /// By the roles that the report shows, so that the two agree.
+    fn has_role_of_temporaries(&self) -> bool {
+        let blocks = || self.pile.members.iter().map(|life| &life.block);
+        let temporaries = blocks().filter(|block| self.case.role_of(block).0 == roles::Role::Temporaries);
+        let temporary_bytes = total(temporaries.map(|block| block.size));
+        MOST.is_reached(temporary_bytes, total(blocks().map(|block| block.size)))
+    }
+
+    fn is_freed_in_its_iteration(&self) -> bool {
+        let Self { case, pile, .. } = *self;
+        let life = *pile.filled().start() + 1..pile.died + 1;
+        self.is_freed() && case.steps_in(life.clone()) == 0 && case.survey.iterations_in(life) == 0
     }
 
     /// As in `a, b, c = (make() for _ in range(3))`: a scan saw what holds each block, and none holds two.

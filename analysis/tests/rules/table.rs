@@ -297,6 +297,43 @@ fn what_looks_like_a_fault_is_dismissed_with_its_reason() {
     }
 }
 
+/// In so short a run, the allocations within one call look like a loop of their own.
+fn assert_are_temporaries(in_each_step: fn(&mut Job)) {
+    let mut job = Job::new();
+    let mut model = Model::new(&mut job, &[8 * MIB; 4]);
+    job.repeat(10, 2, |job, _| {
+        in_each_step(job);
+        model.train(job, 11, BATCH);
+    });
+    assert_eq!(reasons_at_site(&job.judge()), [Reason::Temporary]);
+}
+
+#[test]
+fn an_optimizers_temporaries_are_not_called_its_state() {
+    assert_are_temporaries(|job| {
+        let adam = ("torch/optim/adam.py", "_multi_tensor_adam");
+        let roots = Vec::from_iter((0..20).map(|_| job.alloc_in(SITE, adam, BATCH, Held::NoPath)));
+        job.free(roots);
+    });
+}
+
+#[test]
+fn a_backwards_temporaries_are_not_called_lazy_initialization() {
+    assert_are_temporaries(|job| {
+        let backward = ("torch/autograd/__init__.py", "backward");
+        let mut waiting = Vec::new();
+        for node in 0..20 {
+            let gradient = job.alloc_in(SITE, backward, 16 * MIB, Held::NoPath);
+            if [1, 2, 3, 18].contains(&node) {
+                waiting.push(gradient);
+            } else {
+                job.free([gradient]);
+            }
+        }
+        job.free(waiting);
+    });
+}
+
 const INCONCLUSIVE: &[(Doubt, Program)] = &[
     (Doubt::TooFewIterations, |job, model| model.train(job, 11, BATCH)),
     (Doubt::FailedEarly { iterations: 4 }, |job, model| {

@@ -28,6 +28,7 @@ pub fn reason(reason: Reason) -> String {
             "it is a training step's autograd graph, whose backward pass had not run yet"
         }
         Reason::Occasional => "it grew only a few times, at irregular intervals, like lazy initialization",
+        Reason::Temporary => "these are temporaries, which do not outlast their iteration",
         Reason::UsedByBackward => "the backward pass that followed used and freed these autograd graphs",
         Reason::LongerInputs => "only the latest tensor is kept; it grows because the inputs get longer",
         Reason::PrivatePool => "it is in the private pool of a CUDA graph or a MemPool",
