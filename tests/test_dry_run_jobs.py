@@ -115,6 +115,7 @@ def test_one_rank_of_four_has_the_peak_of_rank_0_among_four(tmp_path, kind):
     assert last_json(one.result)["names"] == last_json(four.result)["names"] == [kind] * 4
     assert one.dry_run["peak_live_bytes"] == pytest.approx(last_json(four.result)["peak"], rel=0.01)
     assert any("NCCL" in caveat for caveat in one.dry_run["caveats"])
+    assert not any("_verify_param_shape" in caveat for caveat in one.dry_run["caveats"])
 
 
 @pytest.mark.full

@@ -16,7 +16,9 @@ MOST_PLACES = 100
 # A value is followed through the callers that it may be returned to, up to this many.
 MOST_CALLERS = 3
 # What these read steers no memory: the sizes of pickles that NCCL has really moved, and a seed for cuDNN.
-HARMLESS_READERS = ("torch/distributed/distributed_c10d.py", "torch/nn/modules/rnn.py")
+HARMLESS_FILES = ("torch/distributed/distributed_c10d.py", "torch/nn/modules/rnn.py")
+# DDP reads the other ranks' shapes only to compare them with its own.
+HARMLESS_FUNCTIONS = ("_verify_param_shape_across_processes",)
 
 
 class Guesses:
@@ -27,7 +29,7 @@ class Guesses:
     def tell(self, guess: str) -> None:
         """`Guess` in format/src/dry_run.rs has the kinds."""
         frame = next(frames_of_job(), None)
-        if frame and frame.f_code.co_filename.endswith(HARMLESS_READERS):
+        if frame and is_harmless_reader(frame.f_code):
             return
         place = (guess, frame.f_code, frame.f_lineno) if frame else (guess, None, 0)
         if place not in self.told and len(self.told) < MOST_PLACES:
@@ -45,6 +47,10 @@ class Guesses:
             if is_users(frame) and feeds_comparison(frame.f_code, frame.f_lineno):
                 self.tell("branch")
                 return
+
+
+def is_harmless_reader(code: CodeType) -> bool:
+    return code.co_filename.endswith(HARMLESS_FILES) or code.co_name in HARMLESS_FUNCTIONS
 
 
 @functools.lru_cache(maxsize=4096)
