@@ -140,6 +140,7 @@ def test_memory_viz_accepts_the_snapshot(tmp_path):
     for name, key in [("allocated", "live_bytes"), ("reserved", "reserved_bytes")]:
         assert f"total_{name}: {figures[key] / MIB:.1f}MiB" in summary
     assert totals(snapshot) == [figures["live_bytes"], figures["reserved_bytes"]]
+    assert "cuda:0 (simulated)" in gpuleak("report", snapshot, check=True).stdout
 
 
 def test_perfettos_own_definitions_read_the_export(tmp_path):

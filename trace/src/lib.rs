@@ -13,6 +13,7 @@ mod trace;
 pub mod untraced;
 mod what_if;
 
+pub use import::SIMULATED_KEY;
 pub use moment::{Moment, NamedPosition};
 pub use origin::{classify, own_in_snapshots};
 pub use progress::{NoProgress, Progress};

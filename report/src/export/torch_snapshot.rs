@@ -5,7 +5,7 @@ use gpuleak_analysis::{DeviceLedger, FrameId, Process};
 use gpuleak_format::{
     Block, BlockState, Change, Device, FailedRequest, Mark, Memory, NO_STACK, Position, Segment, StackId,
 };
-use gpuleak_trace::Trace;
+use gpuleak_trace::{SIMULATED_KEY, Trace};
 
 use super::pickle::Pickler;
 use crate::text::function;
@@ -78,6 +78,10 @@ pub fn render(trace: &Trace, from: Position, to: Position) -> Result<Vec<u8>> {
     let survey = trace.case()?.survey;
     let mut out = Out::new();
     out.dict(|out| {
+        if process.simulated() == Some(true) {
+            word(out, SIMULATED_KEY);
+            out.flag(true);
+        }
         word(out, "segments");
         out.list(|out| {
             for (device, on_device) in ledger.devices() {

@@ -16,6 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use flate2::bufread::MultiGzDecoder;
 pub use other_files::OtherFile;
+pub use snapshot::SIMULATED_KEY;
 use values::{Budget, Document, json};
 
 const GZIP: &[u8] = b"\x1f\x8b";

@@ -15,6 +15,8 @@ use super::{OtherFile, skipped_actions};
 use crate::import::values::{Budget, Data, Document};
 use crate::origin::{OWN_IN_SNAPSHOTS, classify};
 
+/// gpuleak adds it to a snapshot that it exports from a simulated GPU.
+pub const SIMULATED_KEY: &str = "gpuleak_simulated";
 const MOST_FRAMES: usize = 2048;
 const LARGEST_SIZE: u64 = 1 << 48;
 const NATIVE_SOURCES: [&str; 9] = [".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".S", ".so"];
@@ -130,6 +132,9 @@ impl Contents {
         ];
         for fact in facts {
             contents.add_fact(fact);
+        }
+        if root.number_at(SIMULATED_KEY) == Some(1) {
+            contents.add_fact(Fact::Simulated);
         }
         let earlier = contents.below(NO_STACK, "", None, Remark::BeforeHistory.code(), true);
         contents.add_fact(Fact::Attached(earlier));
