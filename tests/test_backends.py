@@ -61,9 +61,9 @@ def test_a_rust_program_is_seen_from_its_first_call(tmp_path, flags, env):
     assert [(found["bytes"], found["site"]["function"]) for found in traced.faults] == [
         (200 * MIB, "cudarc_leak::turn")
     ]
-    assert ("gpuleak: driver memory comes from uprobes: CUPTI was not found" in traced.result.stderr) == bool(
-        env
-    )
+    assert (
+        "gpuleak: driver memory comes from eBPF probes: CUPTI was not found" in traced.result.stderr
+    ) == bool(env)
 
 
 @needs_privilege

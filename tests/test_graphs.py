@@ -91,9 +91,7 @@ def assert_ledger_equals_books(folder, backend, scene, expected):
             assert (card["pinned" if kind == "pinned" else "other"]["live_bytes"] if card else 0) == size
     if backend == "ebpf":
         # Uprobes cannot ask for a reserve, and have to say so when there is one.
-        is_partial = (
-            "cannot ask a memory pool or a graph" in json.dumps(traced.process) + traced.result.stderr
-        )
+        is_partial = "cannot read how much a memory pool" in json.dumps(traced.process) + traced.result.stderr
         assert is_partial == any(kind.endswith("reserve") for kind, _ in expected)
 
 

@@ -286,7 +286,10 @@ def test_a_snapshots_roles_are_inferred_and_a_diff_names_what_grew(tmp_path):
     summary = " ".join(
         json.loads(gpuleak("diff", good.folder, bad.folder, "--format", "json").stdout)["summary"]
     )
-    assert re.search(r"has \+8.0 MiB optimizer state, \+4.0 MiB", summary) and "*.* (Linear)" in summary
+    assert (
+        re.search(r"has \+8.0 MiB optimizer state, \+4.0 MiB", summary)
+        and "Sequential.*.* (Linear)" in summary
+    )
 
 
 def test_a_version_1_trace_has_inferred_roles_and_no_modules():

@@ -93,7 +93,7 @@ def test_own_makes_a_package_the_users_and_an_unseen_one_gets_a_note(tmp_path):
     traced = trace_source(tmp_path, source, env=env, flags=["--own", "My-Server", "--own", "my_sever"])
     assert_is_the_servers(traced.faults[0])
     notes = [line for line in traced.result.stderr.splitlines() if "--own" in line]
-    assert len(notes) == 1 and "--own my_sever is not in the stack of any allocation" in notes[0]
+    assert len(notes) == 1 and "--own my_sever matched no code that allocated GPU memory" in notes[0]
 
 
 def test_a_distribution_outside_site_packages_is_a_library(tmp_path):

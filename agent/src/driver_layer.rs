@@ -59,7 +59,7 @@ fn ask_for_probes(channel: Channel, from_start: bool, cupti_failure: Option<Obst
         std::thread::sleep(Duration::from_millis(1));
     }
     if !channel.is_answered() {
-        channel.state(Fact::DriverPartial("the job went on before the uprobes were in place".into()));
+        channel.state(Fact::DriverPartial("the job went on before the eBPF probes were in place".into()));
     }
     exit::note_probed();
     if from_start {

@@ -10,7 +10,7 @@ use crate::shared::{Call, Return, WITH_INPUT, WITH_POINTER, WITH_RESULT, WITH_ST
 
 /// What a later parameter points to is the call's `input`.
 const POINTERS_READ_AT_RETURN: usize = 3;
-const NO_RESERVES: &str = "uprobes cannot ask a memory pool or a graph for its reserve";
+const NO_RESERVES: &str = "eBPF probes cannot read how much a memory pool or a CUDA graph has reserved";
 
 /// CUPTI names each call's context. Here it follows from these calls.
 #[derive(Clone, Copy, PartialEq)]

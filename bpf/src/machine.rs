@@ -38,10 +38,11 @@ pub fn check_privilege() -> Result<()> {
     let wanted = [(CAP_SYS_ADMIN, "CAP_SYS_ADMIN"), (CAP_SYS_PTRACE, "CAP_SYS_PTRACE")];
     let missing = wanted.iter().filter(|(bit, _)| held.unwrap_or(0) >> bit & 1 == 0).map(|(_, name)| *name);
     let missing = missing.collect::<Vec<_>>().join(" and ");
-    ensure!(missing.is_empty(), "uprobes need {missing}, which gpuleak does not have; {CURE}");
+    ensure!(missing.is_empty(), "eBPF probes need {missing}, which gpuleak does not have; {CURE}");
     if fs::read_link("/proc/self/ns/user").is_ok_and(|name| name != Path::new(FIRST_USER_NAMESPACE)) {
         bail!(
-            "uprobes need the host's root, and this is the root of a user namespace, as in a rootless container; {CURE}"
+            "eBPF probes need root on the host, but gpuleak is root only in a user namespace, as in a rootless \
+             container; {CURE}"
         );
     }
     Ok(())

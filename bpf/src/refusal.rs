@@ -48,7 +48,7 @@ pub fn explain(error: &libbpf_rs::Error) -> anyhow::Error {
                  trace needs no eBPF"
             );
         }
-        None => format!("this kernel, {release}, did not take gpuleak's probes ({error})"),
+        None => format!("this kernel, {release}, did not accept gpuleak's probes ({error})"),
     };
     anyhow!(
         "{cause}; the oldest that they are tested on is {OLDEST_TESTED_KERNEL}, and a container has the host's kernel. \

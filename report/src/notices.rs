@@ -19,7 +19,9 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
         Obstacle::NoPytorch => "the process had not loaded PyTorch's CUDA allocator",
         Obstacle::SilentPytorch => "this build of PyTorch does not report its blocks",
         Obstacle::NotInjected => "CUDA did not load gpuleak through CUDA_INJECTION64_PATH",
-        Obstacle::NoPrivilege => "gpuleak could not use the uprobes of --backend ebpf; leave that flag out",
+        Obstacle::NoPrivilege => {
+            "gpuleak could not use the eBPF probes of --backend ebpf; leave that flag out"
+        }
         Obstacle::NoDriver => "the process had not loaded libcuda.so",
         Obstacle::PoolWithoutAgent => {
             "with backend:cudaMallocAsync, gpuleak attach cannot see tensors; use gpuleak trace"

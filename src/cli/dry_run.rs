@@ -19,7 +19,7 @@ pub struct DryRunArguments {
     /// The card's memory, as in 24GiB. Without --gpu, none of it is set aside for CUDA's context
     #[arg(long, value_name = "SIZE", value_parser = memory, allow_hyphen_values = true)]
     pub memory: Option<u64>,
-    /// How many cards the machine has [default: 1, or under --ranks as many, up to 8]
+    /// How many cards the machine has [default: 1, or the number of --ranks, up to 8]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_DEVICES), allow_hyphen_values = true)]
     pub devices: Option<u32>,
     /// Run only rank 0, as one of this many
@@ -44,7 +44,7 @@ fn card_keys() -> String {
 
 fn card(text: &str) -> Result<&'static Card, String> {
     Card::named(text).ok_or_else(|| {
-        format!("expected one of {}; for another card, name a like one and give --memory", card_keys())
+        format!("expected one of {}; for another card, name a similar one and give --memory", card_keys())
     })
 }
 

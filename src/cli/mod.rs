@@ -51,7 +51,7 @@ pub enum Command {
     Report(ReportArguments),
     /// Draw what was live at one moment, by stack
     Flamegraph(FlamegraphArguments),
-    /// Walk through a trace in the terminal, even one that is still being written
+    /// Browse a trace in the terminal, even one that is still being written
     Tui {
         /// A run's folder, one process's file, a PyTorch snapshot, or a folder of those
         trace: PathBuf,
@@ -152,10 +152,10 @@ pub struct TraceArguments {
     /// Do not look for what holds each tensor
     #[arg(long)]
     pub no_holders: bool,
-    /// Where the driver's calls come from
+    /// How to trace CUDA driver calls
     #[arg(long, value_enum, default_value_t)]
     pub backend: Backend,
-    /// End with status 3 if the job succeeds and has such a finding, or a worse one
+    /// End with status 3 if the job succeeds and has a finding of this severity or worse
     #[arg(long, value_enum, value_name = "SEVERITY")]
     pub fail_on: Option<Threshold>,
     #[command(flatten)]
@@ -171,11 +171,11 @@ pub struct TraceArguments {
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum Backend {
-    /// CUPTI, or uprobes if that cannot be had and gpuleak has the privilege
+    /// CUPTI, or eBPF if CUPTI is unavailable and gpuleak has the privilege
     #[default]
     Auto,
     Cupti,
-    /// Uprobes, which leave CUPTI to another tool
+    /// eBPF probes, which leave CUPTI free for another profiler
     Ebpf,
 }
 
@@ -210,7 +210,7 @@ pub struct ReportArguments {
     pub traces: Vec<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
     pub format: ReportFormat,
-    /// End with status 3 if there is such a finding, or a worse one
+    /// End with status 3 if the trace has a finding of this severity or worse
     #[arg(long, value_enum, value_name = "SEVERITY")]
     pub fail_on: Option<Threshold>,
     /// End with status 3 if more than this was ever live on one device, as in 20GiB
@@ -228,9 +228,9 @@ pub struct ReportArguments {
 
 #[derive(Args)]
 pub struct DiffArguments {
-    /// The run that behaves: its folder, one process's file, or a PyTorch snapshot
+    /// The good run: its folder, one process's file, or a PyTorch snapshot
     pub good: PathBuf,
-    /// The run that does not
+    /// The bad run
     pub bad: PathBuf,
     #[arg(long, value_enum, default_value_t)]
     pub format: PlainFormat,
@@ -258,7 +258,7 @@ pub struct WhatIfArguments {
     /// The whole value of PYTORCH_CUDA_ALLOC_CONF, as in expandable_segments:True. Can be repeated [default: those worth trying]
     #[arg(long, value_name = "CONF")]
     pub allocator: Vec<String>,
-    /// The run with this finding fixed, by its number in the report. Can be repeated
+    /// Replay as if this finding were fixed. Give its number in the report. Can be repeated
     #[arg(long, value_name = "FINDING", value_parser = quantities::finding_number, allow_hyphen_values = true)]
     pub without: Vec<usize>,
     #[arg(long, value_enum, default_value_t)]
@@ -324,7 +324,7 @@ pub struct Selection {
     /// A mark such as fabric:2, step:100 or oom (the last of its kind), or peak or end [default: exit]
     #[arg(long, value_name = "MARK")]
     pub at: Option<Moment>,
-    /// Show only what was born after this mark
+    /// Show only what was allocated after this mark
     #[arg(long, value_name = "MARK")]
     pub since: Option<Moment>,
     /// Which memory to show
@@ -345,7 +345,7 @@ pub struct Selection {
 pub struct FlamegraphArguments {
     #[command(flatten)]
     pub selection: Selection,
-    /// What the frames are
+    /// What to group the memory by
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub by: FlameFrames,
     #[arg(short, long, value_name = "FILE.svg")]

@@ -11,7 +11,7 @@ use nvml::{identify, open, used};
 
 use super::intake::Intake;
 
-const UNMATCHED: &str = "after an attach, it is known only of a process that NVML lists on one GPU";
+const UNMATCHED: &str = "after an attach, it is known only if NVML lists the process on exactly one GPU";
 /// Between readings, after a driver call and without one. Loading a kernel takes memory with no call.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);

@@ -98,12 +98,15 @@ impl Source {
             (Ok(_), failure) => {
                 self.probed = Some(VecDeque::new());
                 if let Some(failure) = failure {
-                    let line = format!("driver memory comes from uprobes: {}", notices::obstacle(&failure));
+                    let line =
+                        format!("driver memory comes from eBPF probes: {}", notices::obstacle(&failure));
                     output.say_once(line.clone());
                     facts.push(Fact::Notice(line));
                 }
                 facts.extend((!from_start).then(|| {
-                    Fact::DriverPartial("the uprobes came after the job's first driver calls".into())
+                    Fact::DriverPartial(
+                        "the eBPF probes were attached after the job's first driver calls".into(),
+                    )
                 }));
                 None
             }

@@ -37,7 +37,10 @@ impl Thinner {
                 copy.as_file().set_permissions(original.metadata()?.permissions())?;
                 *file = copy.persist(path)?;
                 self.threshold = self.limit.max(thinned + thinned / 4);
-                ensure!(thinned <= self.limit, "its marks, stacks and live blocks alone take more");
+                ensure!(
+                    thinned <= self.limit,
+                    "its marks, stacks and live blocks alone are larger than that"
+                );
             }
             if self.work.is_some() || file.stream_position()? <= self.threshold {
                 return Ok(());

@@ -97,6 +97,6 @@ fn follow(pid: u32) -> Result<(Probes, bool)> {
         Update::Followed(_, result) => Some(result),
         Update::News(_) => None,
     });
-    let has_probes = answer.context("the uprobes' thread failed")??;
+    let has_probes = answer.context("the thread that reads the eBPF probes failed")??;
     Ok((probes, has_probes))
 }

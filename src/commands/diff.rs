@@ -59,7 +59,7 @@ pub fn diff(arguments: &DiffArguments) -> Result<ExitCode> {
     if let Some(output) = &arguments.output {
         let point = comparison
             .point_of_most_excess()
-            .context("the runs have no point in common, so there is no flamegraph to draw")?;
+            .context("the runs have no moment that can be compared, so there is no flamegraph to draw")?;
         let live_set = |side: usize| -> Result<LiveSet> {
             let at = NamedPosition { name: stage_name(point.stages[side]), position: point.positions[side] };
             let device = runs[side].device;

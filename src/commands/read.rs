@@ -68,10 +68,10 @@ pub fn flamegraph(arguments: &FlamegraphArguments) -> Result<ExitCode> {
         let case = trace.case()?;
         match grouping {
             Grouping::Module if case.infers_roles() => {
-                say("note: this trace has no modules, so only roles are shown")
+                say("note: this trace has no record of nn.Modules, so only roles are shown")
             }
             Grouping::Holder if case.survey.scans.is_empty() => {
-                say("note: this trace has no holders, so only roles are shown")
+                say("note: this trace has no record of what holds tensors, so only roles are shown")
             }
             _ => {}
         }

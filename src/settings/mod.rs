@@ -43,7 +43,8 @@ impl Settings {
         let is_unseen = |package: &&String| !traces.iter().any(|trace| has_frame_in(trace, package));
         let notice = |package| {
             format!(
-                "--own {package} is not in the stack of any allocation; give the name that the job imports"
+                "--own {package} matched no code that allocated GPU memory; give the package's name as the \
+                 job imports it"
             )
         };
         self.own_from_flags.iter().filter(is_unseen).map(notice).collect()

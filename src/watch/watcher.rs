@@ -106,7 +106,9 @@ impl Watcher {
                 .fold(false, |any, trace| trace.read_on().unwrap_or(false) | any);
             if self.stop_at_failure() {
                 let _ = wake_up.try_send(());
-                send(Update::Message("An allocation has failed. Space follows the job again.".into()));
+                send(Update::Message(
+                    "An allocation has failed. Press Space to follow the job again.".into(),
+                ));
             }
             if let Some(lines) = self.output.read_on() {
                 send(Update::Output(lines));

@@ -120,7 +120,7 @@ impl Chunk {
     }
 
     pub fn malformed(&self) -> Error {
-        Error::Damaged { offset: self.offset, what: "damaged (a chunk makes no sense)" }
+        Error::Damaged { offset: self.offset, what: "damaged (a chunk cannot be decoded)" }
     }
 }
 

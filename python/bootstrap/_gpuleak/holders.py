@@ -32,9 +32,11 @@ except OSError:
 def obstacle() -> str | None:
     """Why a scan could harm this job."""
     if sys.version_info[:3] == (3, 11, 0):
-        return "CPython 3.11.0 frees a frame's variables while it still lists the frame; use 3.11.1 or later"
+        return "a bug in CPython 3.11.0 makes the scan unsafe; use 3.11.1 or later"
     if os.environ.get("TORCH_SHOW_CPP_STACKTRACES") == "1":
-        return "PyTorch would symbolise each error that a scan meets; unset TORCH_SHOW_CPP_STACKTRACES"
+        return (
+            "PyTorch would build a C++ stack trace for each error in a scan; unset TORCH_SHOW_CPP_STACKTRACES"
+        )
     return None
 
 

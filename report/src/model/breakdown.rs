@@ -224,8 +224,9 @@ impl OriginReport {
 /// With its model's class in front, where that tells two models' layers apart.
 fn module_label(module: &ModuleName, layers: usize, names_model: bool) -> String {
     let label = wording::layers(module, layers);
-    let has_name = module.name.as_ref().is_some_and(|name| !name.is_empty());
-    if names_model && has_name { format!("{}: {label}", inert(&module.model)) } else { label }
+    let lacks_model =
+        module.name.as_ref().is_some_and(|name| !name.is_empty() && !wording::starts_with_index(name));
+    if names_model && lacks_model { format!("{}: {label}", inert(&module.model)) } else { label }
 }
 
 impl LayersRow {

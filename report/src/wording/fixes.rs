@@ -113,7 +113,8 @@ fn sentence(fix: &Fix, subjects: &[String]) -> String {
             let who = if package.is_empty() { "A library's call" } else { package };
             &format!(
                 "{who} keeps these tensors in {name}: pass it less data at a time, or CPU tensors, or look \
-                 for its own way to clear them. If it is your code, pass --own."
+                 for its own way to clear them. If this is your own package, name it with --own, so \
+                 that gpuleak reports its lines."
             )
         }
         Fix::BreakCycle { link: Some(link) } => &format!(

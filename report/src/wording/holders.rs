@@ -6,7 +6,7 @@ use gpuleak_analysis::{HeldBy, HolderPath, Holding, NativeOwner, Tensor};
 use gpuleak_format::{Role, Root, Step};
 
 const SAVED: &str = " → saved tensors";
-const NO_PATH: &str = "no Python path";
+const NO_PATH: &str = "only C++ code";
 
 pub fn path(path: &HolderPath) -> String {
     let start = match &path.root {
@@ -66,7 +66,7 @@ fn with_steps(mut text: String, steps: &[Step]) -> String {
 pub fn held_by(holder: &HeldBy) -> String {
     let owner = match holder {
         HeldBy::Path(found) => return path(found),
-        HeldBy::RunningBackward => return "likely saved for the running backward pass".into(),
+        HeldBy::RunningBackward => return "the running backward pass, most likely".into(),
         HeldBy::NoPath(NativeOwner::Unknown) => return NO_PATH.into(),
         HeldBy::NoPath(NativeOwner::CustomFunction) => "likely a custom Function's ctx",
         HeldBy::NoPath(NativeOwner::GradientCycle) => "likely an autograd graph that a .grad refers back to",

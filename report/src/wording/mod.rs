@@ -11,4 +11,6 @@ pub use dismissals::{doubt, reason};
 pub use evidence::evidence;
 pub use fixes::advice;
 pub use holders::{held_by, holding, path, role, tensor};
-pub use roles::{iteration, layers, module, part_names, phase, role_letter, role_name, role_with_part};
+pub use roles::{
+    iteration, layers, module, part_names, phase, role_letter, role_name, role_with_part, starts_with_index,
+};

@@ -196,11 +196,11 @@ pub fn peak_effect(finding: &Finding) -> Option<String> {
     };
     let before = size(before_bytes);
     let after = size(after_bytes);
-    let subject = if finding.sufficient_fixes.is_some() { "The first of these" } else { "Fixing it" };
+    let subject = if finding.sufficient_fixes.is_some() { "The first change" } else { "Fixing it" };
     let effect = match after_bytes < before_bytes && after != before {
         true => format!("{subject} lowers {peak} from {before} to about {after}."),
         false if finding.sufficient_fixes.is_some() => {
-            format!("{subject} leaves {peak} at {before}, but with less fragmentation.")
+            format!("{subject} only reduces fragmentation: {peak} stays at {before}.")
         }
         false => {
             format!(

@@ -62,8 +62,17 @@ pub fn phase(phase: Phase, is_in_loss: bool) -> &'static str {
 
 /// "transformer.h.7.mlp (GPT2MLP)", or only the class of one that has no name.
 pub fn module(module: &ModuleName) -> String {
-    let name = module.name.as_deref().filter(|name| !name.is_empty());
-    inert(&name.map_or(module.class.clone(), |name| format!("{name} ({})", module.class)))
+    let ModuleName { class, model, .. } = module;
+    inert(&match module.name.as_deref() {
+        None | Some("") => class.clone(),
+        Some(name) if starts_with_index(name) => format!("{model}.{name} ({class})"),
+        Some(name) => format!("{name} ({class})"),
+    })
+}
+
+/// Whether `module` puts its model's class in front of the name. "2 (Linear)" would read as a count.
+pub fn starts_with_index(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_digit() || first == '*')
 }
 
 /// "transformer.h.*.mlp (12 × GPT2MLP)".

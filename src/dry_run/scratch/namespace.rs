@@ -26,7 +26,7 @@ pub fn make(layers: &Path, shared: &Path, allow_writes: bool, words: &[OsString]
     let folder = env::current_dir().context("the current folder is gone")?;
     let is_privileged = unshare(CloneFlags::CLONE_NEWNS).is_ok();
     if !is_privileged {
-        enter_user_namespace().context("this machine or container allows no user namespace")?;
+        enter_user_namespace().context("this machine or container does not allow user namespaces")?;
     }
     mounts::change(Path::new("/"), MsFlags::MS_REC | MsFlags::MS_PRIVATE)
         .context("mounting is not allowed")?;
