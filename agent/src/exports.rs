@@ -123,7 +123,7 @@ unsafe extern "C" fn gpuleak_switch(socket: *const c_char, in_mid_run: bool) -> 
 /// As for [`gpuleak_start_scans`], and `out` has room for `room` bytes.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gpuleak_paths_to(
-    kit: usize,
+    scan_inputs: usize,
     address: u64,
     limit_ms: u64,
     out: *mut u8,
@@ -132,8 +132,9 @@ unsafe extern "C" fn gpuleak_paths_to(
     guarded(|| {
         python::attach().ok()?;
         // SAFETY: the caller promises all three.
-        let (kit, out) = unsafe { (Gil::assume()?.object(kit)?, std::slice::from_raw_parts_mut(out, room)) };
-        let scan = holders::paths_to(kit, address, Duration::from_millis(limit_ms))?;
+        let (scan_inputs, out) =
+            unsafe { (Gil::assume()?.object(scan_inputs)?, std::slice::from_raw_parts_mut(out, room)) };
+        let scan = holders::paths_to(scan_inputs, address, Duration::from_millis(limit_ms))?;
         let json = serde_json::to_vec(&scan).ok()?;
         out.get_mut(..json.len())?.copy_from_slice(&json);
         Some(json.len())
@@ -213,11 +214,11 @@ unsafe extern "C" fn gpuleak_start_looking(send_segments: usize) {
 /// It fails in an interpreter whose objects the agent cannot read.
 ///
 /// # Safety
-/// This thread holds the GIL, and `kit` is the dict that `holders.py` makes.
+/// This thread holds the GIL, and `scan_inputs` is the dict that `holders.py` makes.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gpuleak_start_scans(kit: usize) -> bool {
+unsafe extern "C" fn gpuleak_start_scans(scan_inputs: usize) -> bool {
     // SAFETY: the caller promises both.
-    guarded(|| holders::start(unsafe { Gil::assume()?.object(kit) }?)).is_some()
+    guarded(|| holders::start(unsafe { Gil::assume()?.object(scan_inputs) }?)).is_some()
 }
 
 /// Whether a thread is in the middle of something that would keep a scan from reading everything.
@@ -225,11 +226,11 @@ unsafe extern "C" fn gpuleak_start_scans(kit: usize) -> bool {
 /// # Safety
 /// As for [`gpuleak_start_scans`].
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gpuleak_should_scan_wait(kit: usize) -> bool {
+unsafe extern "C" fn gpuleak_should_scan_wait(scan_inputs: usize) -> bool {
     guarded(|| {
         python::attach().ok()?;
         // SAFETY: the caller promises both.
-        holders::should_wait(unsafe { Gil::assume()?.object(kit) }?)
+        holders::should_wait(unsafe { Gil::assume()?.object(scan_inputs) }?)
     })
     .unwrap_or(false)
 }

@@ -20,7 +20,7 @@ pub const MOST: Share = Share(1, 2);
 /// A site with this much leaves a table of sites nothing to tell apart. A level or a run is as good as complete.
 pub const NEARLY_ALL: Share = Share(4, 5);
 /// Of that site, a smaller part is not worth a row.
-pub const TELLING: Share = Share(1, 100);
+pub const WORTH_A_ROW: Share = Share(1, 100);
 
 // Sizes.
 

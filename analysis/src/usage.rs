@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use gpuleak_format::{Memory, NO_STACK, Position, StackId};
 use rustc_hash::FxHashMap;
 
-use crate::thresholds::{NEARLY_ALL, TELLING};
+use crate::thresholds::{NEARLY_ALL, WORTH_A_ROW};
 use crate::{DeviceLedger, FrameId, Process, Stacks};
 
 /// Bytes and blocks by stack. [`NO_STACK`] has those whose origin is unknown.
@@ -95,7 +95,7 @@ impl Usage {
             sums.blocks += blocks;
         }
         let below = largest_first(
-            by_frame.into_values().filter(|found| TELLING.is_reached(found.bytes, largest.bytes)),
+            by_frame.into_values().filter(|found| WORTH_A_ROW.is_reached(found.bytes, largest.bytes)),
         );
         (below.len() > 1).then_some((site, below))
     }

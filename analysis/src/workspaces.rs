@@ -28,7 +28,7 @@ pub fn find(survey: &Survey) -> FxHashSet<Position> {
             let of_size = survivors.iter().filter(|life| may_have_size(life, size));
             let pathless = Vec::from_iter(of_size.filter(|life| !has_path(survey, life)));
             // Tensors are seldom of any size but a round one.
-            let is_telling = |life: &Lifetime| !size.is_power_of_two() && life.block.size == size;
+            let has_unusual_size = |life: &Lifetime| !size.is_power_of_two() && life.block.size == size;
             // A stream's first multiplication makes cuBLAS's and then cuBLASLt's.
             let follows_another = |life: &Lifetime| {
                 size == WORKSPACE_SIZES[2]
@@ -36,7 +36,7 @@ pub fn find(survey: &Survey) -> FxHashSet<Position> {
             };
             let is_workspace = |life: &Lifetime| {
                 let is_usual = pathless.len() <= MOST_USUAL_WORKSPACES;
-                is_telling(life)
+                has_unusual_size(life)
                     || follows_another(life)
                     || was_looked_for(survey, life) && (is_usual || came_with_other_size(survey, life))
             };

@@ -11,7 +11,7 @@ const CAP_SYS_ADMIN: u32 = 21;
 const FIRST_USER_NAMESPACE: &str = "user:[4026531837]";
 const SYS_URETPROBE: libc::c_long = 335;
 
-const CURE: &str = "run gpuleak with sudo. For a job in a container, run it on the host, or give the container \
+const HOW_TO_GET_PRIVILEGE: &str = "run gpuleak with sudo. For a job in a container, run it on the host, or give the container \
     the rights: in Docker --cap-add SYS_ADMIN --cap-add SYS_PTRACE, in Kubernetes the same two under \
     securityContext.capabilities.add, or kubectl debug --target with --profile=sysadmin";
 pub const OLDEST_TESTED_KERNEL: &str = "Linux 6.1";
@@ -28,7 +28,7 @@ fn version(release: &str) -> (u32, u32) {
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
 }
 
-/// Names what is missing, and the cure. It loads nothing.
+/// Names what is missing, and how to get it. It loads nothing.
 pub fn check_privilege() -> Result<()> {
     // These come first, as no privilege makes up for them.
     check_kernel_features()?;
@@ -38,11 +38,14 @@ pub fn check_privilege() -> Result<()> {
     let wanted = [(CAP_SYS_ADMIN, "CAP_SYS_ADMIN"), (CAP_SYS_PTRACE, "CAP_SYS_PTRACE")];
     let missing = wanted.iter().filter(|(bit, _)| held.unwrap_or(0) >> bit & 1 == 0).map(|(_, name)| *name);
     let missing = missing.collect::<Vec<_>>().join(" and ");
-    ensure!(missing.is_empty(), "eBPF probes need {missing}, which gpuleak does not have; {CURE}");
+    ensure!(
+        missing.is_empty(),
+        "eBPF probes need {missing}, which gpuleak does not have; {HOW_TO_GET_PRIVILEGE}"
+    );
     if fs::read_link("/proc/self/ns/user").is_ok_and(|name| name != Path::new(FIRST_USER_NAMESPACE)) {
         bail!(
             "eBPF probes need root on the host, but gpuleak is root only in a user namespace, as in a rootless \
-             container; {CURE}"
+             container; {HOW_TO_GET_PRIVILEGE}"
         );
     }
     Ok(())

@@ -24,8 +24,8 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn now(kit: Object) -> Option<Self> {
-        let in_collection = Heap::find(kit.entry(c"gc")?)?.is_being_collected();
+    pub fn now(scan_inputs: Object) -> Option<Self> {
+        let in_collection = Heap::find(scan_inputs.entry(c"gc")?)?.is_being_collected();
         let in_operator = !operators_end();
         Some(Self {
             in_collection,
@@ -34,7 +34,7 @@ impl Access {
             in_destructor: torch_calls::is_any_interrupted(),
             in_backward: backward::is_running(),
             is_only_worker: backward::in_graph_task() && devices::used().count_ones() == 1,
-            knows_torch: knows_torch(kit),
+            knows_torch: knows_torch(scan_inputs),
         })
     }
 
@@ -67,8 +67,8 @@ impl Access {
     }
 }
 
-pub fn knows_torch(kit: Object) -> bool {
-    kit.entry(c"is_known_release").is_some_and(Object::is_true) && torch_calls::is_watching()
+pub fn knows_torch(scan_inputs: Object) -> bool {
+    scan_inputs.entry(c"is_known_release").is_some_and(Object::is_true) && torch_calls::is_watching()
 }
 
 /// No new one can begin, as that takes the GIL.

@@ -53,7 +53,7 @@ impl Kind {
     }
 }
 
-/// By their names in the kit, which `python/bootstrap/_gpuleak/holders.py` fills. The first match counts.
+/// By their names in the scan's inputs, which `python/bootstrap/_gpuleak/holders.py` fills. The first match counts.
 const BASES: [(&CStr, Kind); 15] = [
     (c"Parameter", Kind::Parameter),
     (c"TensorBase", Kind::Tensor),
@@ -73,19 +73,19 @@ const BASES: [(&CStr, Kind); 15] = [
 ];
 
 pub struct Kinds<'a> {
-    kit: Object<'a>,
+    scan_inputs: Object<'a>,
     bases: Vec<(Object<'a>, Kind)>,
     by_class: FxHashMap<usize, Kind>,
     users_files: UsersFiles,
 }
 
 impl<'a> Kinds<'a> {
-    pub fn new(kit: Object<'a>) -> Option<Self> {
+    pub fn new(scan_inputs: Object<'a>) -> Option<Self> {
         Some(Self {
-            kit,
-            bases: BASES.iter().filter_map(|&(name, kind)| Some((kit.entry(name)?, kind))).collect(),
+            scan_inputs,
+            bases: BASES.iter().filter_map(|&(name, kind)| Some((scan_inputs.entry(name)?, kind))).collect(),
             by_class: FxHashMap::default(),
-            users_files: UsersFiles::new(kit)?,
+            users_files: UsersFiles::new(scan_inputs)?,
         })
     }
 
@@ -124,7 +124,7 @@ impl<'a> Kinds<'a> {
 
     fn dispatches(&self, class: Object<'a>) -> bool {
         let method = class.lineage().find_map(|base| base.class_dict()?.entry(c"__torch_dispatch__"));
-        method.is_some_and(|method| Some(method) != self.kit.entry(c"no_dispatch"))
+        method.is_some_and(|method| Some(method) != self.scan_inputs.entry(c"no_dispatch"))
     }
 
     pub fn is_users_file(&self, path: &str) -> bool {

@@ -50,7 +50,7 @@ use crate::channel::Channel;
 use crate::python::{Gil, Lasting, Object};
 
 /// The types and functions that the bootstrap has gathered, in a dict.
-static KIT: OnceLock<Lasting> = OnceLock::new();
+static SCAN_INPUTS: OnceLock<Lasting> = OnceLock::new();
 /// `None` if holders are off. Only a thread with the GIL locks it.
 static PLAN: Mutex<Option<Plan>> = Mutex::new(None);
 
@@ -59,11 +59,11 @@ const UNKNOWN_TORCH: &str = "holders behind autograd graphs and storages are unk
     release of PyTorch; upgrade gpuleak";
 
 /// A second call begins a new schedule.
-pub fn start(kit: Object) -> Option<()> {
-    KIT.get_or_init(|| Lasting::new(kit));
-    watch_torch(kit)?;
+pub fn start(scan_inputs: Object) -> Option<()> {
+    SCAN_INPUTS.get_or_init(|| Lasting::new(scan_inputs));
+    watch_torch(scan_inputs)?;
     scan_trigger::allow_census(true);
-    if !access::knows_torch(kit) {
+    if !access::knows_torch(scan_inputs) {
         Channel::current()?.state(Fact::Notice(UNKNOWN_TORCH.into()));
     }
     let plan = Plan::new();
@@ -73,9 +73,9 @@ pub fn start(kit: Object) -> Option<()> {
     Some(())
 }
 
-fn watch_torch(kit: Object) -> Option<()> {
+fn watch_torch(scan_inputs: Object) -> Option<()> {
     torch_calls::watch();
-    changing::watch(kit.entry(c"TensorBase")?);
+    changing::watch(scan_inputs.entry(c"TensorBase")?);
     Some(())
 }
 
@@ -97,12 +97,14 @@ fn on_trigger(gil: Gil) -> Option<()> {
 
 /// Of the running models, and of an optimizer that has just made a step.
 pub fn take_census<'a>(gil: Gil<'a>, optimizer: Option<Object<'a>>) -> Option<()> {
-    let kit = KIT.get()?.get(gil);
+    let scan_inputs = SCAN_INPUTS.get()?.get(gil);
     let channel = Channel::current()?;
     let mut guard = PLAN.try_lock().ok()?;
     let plan = guard.as_mut()?;
     let began = thread_time();
-    let census = plan.has_time_for_census().then(|| census::take(kit, Access::now(kit)?, optimizer))?;
+    let census = plan
+        .has_time_for_census()
+        .then(|| census::take(scan_inputs, Access::now(scan_inputs)?, optimizer))?;
     if let Some(census) = census {
         channel.tell(&Message::Census(census));
     }
@@ -113,24 +115,24 @@ pub fn take_census<'a>(gil: Gil<'a>, optimizer: Option<Object<'a>>) -> Option<()
 }
 
 /// Whether a scan would read more if this thread first let go of the GIL for a moment.
-pub fn should_wait(kit: Object) -> Option<bool> {
-    watch_torch(kit)?;
-    Some(Access::now(kit)?.is_temporary())
+pub fn should_wait(scan_inputs: Object) -> Option<bool> {
+    watch_torch(scan_inputs)?;
+    Some(Access::now(scan_inputs)?.is_temporary())
 }
 
 /// A quick scan, and a full one if that leaves much unexplained.
 pub fn look(gil: Gil, occasion: Occasion) -> Option<()> {
-    let kit = KIT.get()?.get(gil);
+    let scan_inputs = SCAN_INPUTS.get()?.get(gil);
     let channel = Channel::current()?;
     let mut guard = PLAN.try_lock().ok()?;
     let plan = guard.as_mut()?;
     if plan.time_for_scan(false, occasion).is_some() {
-        match Access::now(kit) {
+        match Access::now(scan_inputs) {
             // The scan stays due, so the next allocation asks again.
             Some(access) if access.is_temporary() && plan.postpone(occasion) => return Some(()),
             Some(access) => {
                 // No tensor that it lists can be freed before this thread lets go of the GIL.
-                if let Some(scan) = quick_or_full_scan(kit, plan, access, occasion, channel) {
+                if let Some(scan) = quick_or_full_scan(scan_inputs, plan, access, occasion, channel) {
                     channel.tell(&Message::Scan(Scan { is_final: occasion != Occasion::Routine, ..scan }));
                 }
             }
@@ -148,7 +150,7 @@ pub fn look(gil: Gil, occasion: Occasion) -> Option<()> {
 }
 
 fn quick_or_full_scan(
-    kit: Object,
+    scan_inputs: Object,
     plan: &mut Plan,
     access: Access,
     occasion: Occasion,
@@ -158,7 +160,7 @@ fn quick_or_full_scan(
         let limit = plan.time_for_scan(full, occasion)?;
         let began = thread_time();
         let purpose = Purpose::Holders { has_failed: occasion == Occasion::FailedAllocation };
-        let scan = scan::scan(kit, &mut plan.modules, access, full, limit, purpose)
+        let scan = scan::scan(scan_inputs, &mut plan.modules, access, full, limit, purpose)
             .map(|found| send_census(channel, found));
         plan.spend(full, occasion, thread_time().saturating_sub(began));
         if scan.is_none() {
@@ -188,19 +190,27 @@ fn send_census(channel: Channel, (scan, census): (Scan, Option<Census>)) -> Scan
 }
 
 pub fn look_everywhere(gil: Gil, limit: Duration) -> Option<()> {
-    let kit = KIT.get()?.get(gil);
+    let scan_inputs = SCAN_INPUTS.get()?.get(gil);
     let mut plan = PLAN.try_lock().ok()?;
     let channel = Channel::current()?;
     let purpose = Purpose::Holders { has_failed: false };
-    let found = scan::scan(kit, &mut plan.as_mut()?.modules, Access::now(kit)?, true, limit, purpose)?;
+    let found = scan::scan(
+        scan_inputs,
+        &mut plan.as_mut()?.modules,
+        Access::now(scan_inputs)?,
+        true,
+        limit,
+        purpose,
+    )?;
     channel.tell(&Message::Scan(Scan { is_final: true, ..send_census(channel, found) }));
     Some(())
 }
 
-/// One path from each variable that leads to the block, or to the kit's subject if it has one.
-pub fn paths_to(kit: Object, address: u64, limit: Duration) -> Option<Scan> {
-    watch_torch(kit)?;
-    let purpose = Purpose::Only(why::Subject::of(kit, address)?);
-    let (scan, _) = scan::scan(kit, &mut Default::default(), Access::now(kit)?, true, limit, purpose)?;
+/// One path from each variable that leads to the block, or to the subject in `scan_inputs`.
+pub fn paths_to(scan_inputs: Object, address: u64, limit: Duration) -> Option<Scan> {
+    watch_torch(scan_inputs)?;
+    let purpose = Purpose::Only(why::Subject::of(scan_inputs, address)?);
+    let (scan, _) =
+        scan::scan(scan_inputs, &mut Default::default(), Access::now(scan_inputs)?, true, limit, purpose)?;
     Some(scan)
 }

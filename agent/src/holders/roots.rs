@@ -95,22 +95,26 @@ fn text_in<'a>(namespace: Object<'a>, key: &std::ffi::CStr) -> Option<&'a str> {
 impl<'a> Roots<'a> {
     /// Without `full`, libraries' modules are left out. Once the time is up, every variable counts as in use.
     pub fn find(
-        kit: Object<'a>,
+        scan_inputs: Object<'a>,
         kinds: &Kinds<'a>,
         modules: &mut Modules,
         full: bool,
         time_for_bytecode: Duration,
     ) -> Option<Self> {
-        let numbers = |name| Some(kit.entry(name)?.items().filter_map(Object::number).collect());
+        let numbers = |name| Some(scan_inputs.entry(name)?.items().filter_map(Object::number).collect());
         let opcodes = Opcodes {
-            names: kit.entry(c"opcodes")?.items().map(|name| name.text().unwrap_or_default()).collect(),
+            names: scan_inputs
+                .entry(c"opcodes")?
+                .items()
+                .map(|name| name.text().unwrap_or_default())
+                .collect(),
             relative_jumps: numbers(c"relative_jumps")?,
             absolute_jumps: numbers(c"absolute_jumps")?,
         };
-        let mut frames = python::running(kit.gil())?;
+        let mut frames = python::running(scan_inputs.gil())?;
         frames.retain(|(scope, _)| !file_of(*scope).starts_with(OWN_FILES));
         let mut roots = Self::default();
-        let (users, libraries) = roots.namespaces(kit, kinds, &frames, modules, full)?;
+        let (users, libraries) = roots.namespaces(scan_inputs, kinds, &frames, modules, full)?;
         let deadline = thread_time() + time_for_bytecode;
         // Code that `exec` is running can read the variables of the frame that called it.
         let is_evaluating =
@@ -149,7 +153,7 @@ impl<'a> Roots<'a> {
                     .then(|| Flow::of(scope.code, offset, &opcodes));
             roots.add_locals(scope, is_users, flow.flatten());
         }
-        let sys = kit.entry(c"sys")?;
+        let sys = scan_inputs.entry(c"sys")?;
         for name in LAST_EXCEPTION {
             let source = Source::Global { module: "sys", name: name.to_str().ok()? };
             roots.starts.extend(sys.entry(name).map(|value| Start {
@@ -168,7 +172,7 @@ impl<'a> Roots<'a> {
                 roots.add_globals(namespace, None, true);
             }
         }
-        for value in kit.entry(c"atexit")?.items().flat_map(Object::items) {
+        for value in scan_inputs.entry(c"atexit")?.items().flat_map(Object::items) {
             roots.starts.push(Start {
                 source: Source::Atexit,
                 value,
@@ -183,7 +187,7 @@ impl<'a> Roots<'a> {
     /// The user's, and the others.
     fn namespaces(
         &mut self,
-        kit: Object<'a>,
+        scan_inputs: Object<'a>,
         kinds: &Kinds<'a>,
         frames: &[(Scope<'a>, usize)],
         modules: &mut Modules,
@@ -192,8 +196,10 @@ impl<'a> Roots<'a> {
         let mut users = Vec::new();
         let mut libraries = Vec::new();
         let mut known = Vec::new();
-        let of_modules = modules
-            .namespaces(kit.entry(c"sys")?.entry(c"modules")?, kinds, full, |address| known.push(address));
+        let of_modules =
+            modules.namespaces(scan_inputs.entry(c"sys")?.entry(c"modules")?, kinds, full, |address| {
+                known.push(address)
+            });
         self.closed.extend(known);
         let of_frames = frames.iter().filter_map(|(scope, _)| scope.globals());
         for namespace in

@@ -36,7 +36,7 @@ pub enum Purpose<'k> {
 }
 
 pub fn scan<'k>(
-    kit: Object<'k>,
+    scan_inputs: Object<'k>,
     modules: &mut Modules,
     access: Access,
     full: bool,
@@ -45,22 +45,22 @@ pub fn scan<'k>(
 ) -> Option<(Scan, Option<Census>)> {
     let began = Instant::now();
     let worked = thread_time();
-    let heap = Heap::find(kit.entry(c"gc")?)?;
+    let heap = Heap::find(scan_inputs.entry(c"gc")?)?;
     let _paused = Paused::new(heap)?;
     let _gil_kept = GilKept::new();
-    let ask = |name| Function::from(kit.entry(name)?)?.call([]);
+    let ask = |name| Function::from(scan_inputs.entry(name)?)?.call([]);
     let only = match purpose {
         Purpose::Only(subject) => Some(subject),
         Purpose::Holders { .. } => None,
     };
     let mut census = None;
     let mut scan = {
-        let arena = Arena::new(kit.gil());
-        let mut kinds = Kinds::new(kit)?;
-        let mut roots = Roots::find(kit, &kinds, modules, full, limit.mul_f64(SHARE_FOR_BYTECODE))?;
+        let arena = Arena::new(scan_inputs.gil());
+        let mut kinds = Kinds::new(scan_inputs)?;
+        let mut roots = Roots::find(scan_inputs, &kinds, modules, full, limit.mul_f64(SHARE_FOR_BYTECODE))?;
         // It must not count as a holder of the subject.
-        roots.closed.extend(only.map(|_| kit.address()));
-        let mut tensors = Tensors::new(kit)?;
+        roots.closed.extend(only.map(|_| scan_inputs.address()));
+        let mut tensors = Tensors::new(scan_inputs)?;
         let explorer = Explorer::new(&roots, &mut kinds, &mut tensors, &arena, access, full);
         let mut graph = explorer.explore(heap, worked + limit.mul_f64(SHARE_FOR_EXPLORING));
         let (holders, other_holders) = match only {
@@ -80,7 +80,7 @@ pub fn scan<'k>(
                 graph.nodes.iter().filter(|node| node.kind.is_nn_module() || node.kind == Kind::Optimizer);
             let time_left = (worked + limit).saturating_sub(thread_time());
             let lister = Lister::new(&mut kinds, &tensors, &arena, access, time_left);
-            census = lister.list(kit, models.map(|node| node.object), has_failed);
+            census = lister.list(scan_inputs, models.map(|node| node.object), has_failed);
         }
         Scan {
             full,

@@ -61,9 +61,9 @@ pub fn is_borrowing(object: Object, kind: Kind) -> bool {
 }
 
 impl<'a> Tensors<'a> {
-    pub fn new(kit: Object<'a>) -> Option<Self> {
-        let class = kit.entry(c"TensorBase")?;
-        let guard = kit.entry(c"no_torch_function")?;
+    pub fn new(scan_inputs: Object<'a>) -> Option<Self> {
+        let class = scan_inputs.entry(c"TensorBase")?;
+        let guard = scan_inputs.entry(c"no_torch_function")?;
         let getter = |name| Getter::of(class, name);
         let is_cuda = getter(c"is_cuda")?;
         let is_leaf = getter(c"is_leaf")?;
@@ -73,7 +73,7 @@ impl<'a> Tensors<'a> {
         let grad = getter(c"grad")?;
         let grad_fn = getter(c"grad_fn")?;
         let element_size = Function::method(class, c"element_size")?;
-        let dtypes = kit.entry(c"dtypes")?;
+        let dtypes = scan_inputs.entry(c"dtypes")?;
         Function::method(guard.class(), c"__enter__")?.call([guard])?;
         Some(Self {
             class,
@@ -86,7 +86,7 @@ impl<'a> Tensors<'a> {
             grad,
             grad_fn,
             element_size,
-            address_of_tensor: kit.entry(c"address_of_tensor").and_then(Function::from),
+            address_of_tensor: scan_inputs.entry(c"address_of_tensor").and_then(Function::from),
             dtypes,
             saved_by_class: FxHashMap::default(),
         })

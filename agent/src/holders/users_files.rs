@@ -16,13 +16,14 @@ type Known = Option<(Job, Ownership)>;
 pub struct UsersFiles(RefCell<MutexGuard<'static, Known>>);
 
 impl UsersFiles {
-    pub fn new(kit: Object) -> Option<Self> {
-        let texts =
-            |name: &CStr| Some(kit.entry(name)?.items().filter_map(Object::text).map(Into::into).collect());
+    pub fn new(scan_inputs: Object) -> Option<Self> {
+        let texts = |name: &CStr| {
+            Some(scan_inputs.entry(name)?.items().filter_map(Object::text).map(Into::into).collect())
+        };
         let job = Job {
             own: texts(c"own")?,
             command: texts(c"command")?,
-            folder: kit.entry(c"folder")?.text().unwrap_or_default().into(),
+            folder: scan_inputs.entry(c"folder")?.text().unwrap_or_default().into(),
             pid: Some(std::process::id()),
             root: None,
         };
@@ -30,7 +31,7 @@ impl UsersFiles {
         // Each `gpuleak.track()` reads the settings anew.
         if known.as_ref().is_none_or(|(before, _)| before.own != job.own) {
             let mut ownership = Ownership::new(job.clone());
-            for (name, folder) in kit.entry(c"packages")?.entries() {
+            for (name, folder) in scan_inputs.entry(c"packages")?.entries() {
                 ownership.add_package(name.text()?, folder.text().unwrap_or_default());
             }
             *known = Some((job, ownership));

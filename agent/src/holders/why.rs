@@ -26,10 +26,13 @@ pub enum Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    /// The kit's object, if it has one.
-    pub fn of(kit: Object<'a>, address: u64) -> Option<Self> {
-        let Some(object) = kit.entry(c"subject") else { return Some(Self::Block(address)) };
-        Some(Self::Object { object, passing_references: kit.entry(c"passing_references")?.number()? as u32 })
+    /// The subject in the scan's inputs, if there is one.
+    pub fn of(scan_inputs: Object<'a>, address: u64) -> Option<Self> {
+        let Some(object) = scan_inputs.entry(c"subject") else { return Some(Self::Block(address)) };
+        Some(Self::Object {
+            object,
+            passing_references: scan_inputs.entry(c"passing_references")?.number()? as u32,
+        })
     }
 
     /// One path from each variable that leads to it, and for a module the other paths to its weights.

@@ -6,14 +6,14 @@ use gpuleak_libraries::{Activity, Purpose};
 use rustc_hash::FxHashSet;
 
 use super::pile::Shape;
-use super::ruling::Question;
+use super::ruling::PileContext;
 use crate::paths::serves_as;
 use crate::rules::references::Reference;
 use crate::scans::PlacedScan;
 use crate::thresholds::{FEWEST_ENLARGEMENTS, FEWEST_RISES, FEWEST_WEAK_RISES, MOST};
 use crate::{Reason, roles, total};
 
-impl Question<'_> {
+impl PileContext<'_> {
     pub(super) fn expected(&self) -> Option<Reason> {
         let Self { case, pile, .. } = *self;
         let stacks = &case.process.stacks;

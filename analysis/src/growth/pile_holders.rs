@@ -83,8 +83,15 @@ impl<'a> View<'a> {
             .first()
             .map(Reference::holder)
             .is_some_and(|holder| matches!(holder.root, Root::Local { next_use: None, .. }));
-        let is_telling = !is_in_library_call && MOST.is_reached(self.explained_bytes(), most_bytes);
-        (!self.is_late_garbage, !is_unnamed, is_telling, self.explained_bytes(), self.scan.position)
+        let is_users_and_explains_most =
+            !is_in_library_call && MOST.is_reached(self.explained_bytes(), most_bytes);
+        (
+            !self.is_late_garbage,
+            !is_unnamed,
+            is_users_and_explains_most,
+            self.explained_bytes(),
+            self.scan.position,
+        )
     }
 }
 

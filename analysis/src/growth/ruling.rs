@@ -30,7 +30,7 @@ pub fn rule_on_all(case: &Case, piles: &[Pile], fatal: Option<&Failure>) -> Vec<
             && pile.holders.references.is_empty()
         {
             true => Ruling::Dismissed(Reason::PrivatePool),
-            false => Question { case, pile, fatal }.rule(),
+            false => PileContext { case, pile, fatal }.rule(),
         }
     };
     let mut rulings = Vec::from_iter(piles.iter().map(rule));
@@ -55,13 +55,14 @@ pub fn rule_on_all(case: &Case, piles: &[Pile], fatal: Option<&Failure>) -> Vec<
     rulings
 }
 
-pub(super) struct Question<'a> {
+/// A pile, with the rest of the run that its ruling depends on.
+pub(super) struct PileContext<'a> {
     pub case: &'a Case<'a>,
     pub pile: &'a Pile<'a>,
     pub fatal: Option<&'a Failure<'a>>,
 }
 
-impl Question<'_> {
+impl PileContext<'_> {
     fn rule(&self) -> Ruling {
         let pile = self.pile;
         if let Some(reason) = self.expected() {

@@ -178,9 +178,7 @@ impl Survey {
     }
 
     pub(crate) fn has_backward(&self, span: Range<Position>) -> bool {
-        self.backwards
-            .get(self.backwards.partition_point(|start| *start < span.start))
-            .is_some_and(|start| *start < span.end)
+        self.backwards_in(span) > 0
     }
 
     /// How many passes began.

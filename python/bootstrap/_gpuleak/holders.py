@@ -20,7 +20,7 @@ NEWEST_KNOWN_TORCH = (2, 16)
 MOST_WAITS = 50
 # For a scan that the user has asked for.
 PATIENCE_MS = 30_000
-# The packages that the user has called their own. A kit has this very list, so it is changed in place.
+# The packages that the user has called their own. Scans read this very list, so it is changed in place.
 own = [name for name in VARIABLES_AT_START.get("GPULEAK_OWN", "").split(",") if name]
 # The command's paths start here, and the job may go elsewhere before its first scan.
 try:
@@ -40,10 +40,10 @@ def obstacle() -> str | None:
     return None
 
 
-def wait_for_other_threads(agent: Agent, kit: dict[str, object]) -> None:
+def wait_for_other_threads(agent: Agent, scan_inputs: dict[str, object]) -> None:
     """Before a scan that cannot be put off, so that it need leave out nothing that they are changing."""
     for _ in range(MOST_WAITS):
-        if not agent.should_scan_wait(kit):
+        if not agent.should_scan_wait(scan_inputs):
             return
         sleep_a_millisecond()
 
@@ -61,7 +61,7 @@ def module_call(torch: types.ModuleType) -> types.CodeType | None:
     return code if is_plain else None
 
 
-def kit(torch: types.ModuleType) -> dict[str, object]:
+def scan_inputs(torch: types.ModuleType) -> dict[str, object]:
     """agent/src/holders reads these by name, and does without those that this PyTorch lacks."""
     core = torch._C
     found = {

@@ -68,13 +68,13 @@ def paths_to(address: int, subject: list[object] | None = None) -> bytes:
     """A scan as JSON, or nothing if it failed. With `subject`, it is of the object taken out of that."""
     if obstacle := holders.obstacle():
         raise RuntimeError(obstacle)
-    kit = holders.kit(sys.modules["torch"])
+    scan_inputs = holders.scan_inputs(sys.modules["torch"])
     # An object's answer lists every block that it reaches.
     out = ctypes.create_string_buffer(32 << 20 if subject else 1 << 20)
     if subject:
-        kit["subject"] = subject.pop()
-        # The kit's, and before Python 3.11 the one on the stack of `why`'s caller.
-        kit["passing_references"] = 1 if sys.version_info >= (3, 11) else 2
-    holders.wait_for_other_threads(agent, kit)
-    length = agent.paths_to(kit, address, holders.PATIENCE_MS, out, len(out))
+        scan_inputs["subject"] = subject.pop()
+        # The dict's, and before Python 3.11 the one on the stack of `why`'s caller.
+        scan_inputs["passing_references"] = 1 if sys.version_info >= (3, 11) else 2
+    holders.wait_for_other_threads(agent, scan_inputs)
+    length = agent.paths_to(scan_inputs, address, holders.PATIENCE_MS, out, len(out))
     return ctypes.string_at(out, length)

@@ -65,7 +65,7 @@ class Marker:
         self.pools = PrivatePools(agent, torch)
         self.failures: set[str] = set()
         self.restoring_threads: set[int] = set()
-        self.kit: dict[str, object] | None = None
+        self.scan_inputs: dict[str, object] | None = None
         self.made_fabric = False
         self.observes_failures = False
         # Between two blocks of `gpuleak.track()`.
@@ -108,14 +108,14 @@ class Marker:
     def start_scans(self) -> None:
         if obstacle := holders.obstacle():
             self.agent.state("notice", f"holders are unknown: {obstacle}")
-        elif self.agent.start_scans(kit := holders.kit(self.torch)):
-            self.kit = kit
+        elif self.agent.start_scans(scan_inputs := holders.scan_inputs(self.torch)):
+            self.scan_inputs = scan_inputs
         else:
             self.agent.state("notice", UNKNOWN_PYTHON)
 
     def wait_before_scan(self) -> None:
-        if self.kit:
-            holders.wait_for_other_threads(self.agent, self.kit)
+        if self.scan_inputs:
+            holders.wait_for_other_threads(self.agent, self.scan_inputs)
 
     def describe(self) -> None:
         packages, rank = described = identity.packages(), identity.rank(self.torch)

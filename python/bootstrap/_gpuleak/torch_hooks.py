@@ -85,7 +85,7 @@ def after_step(marker: Marker, optimizer: object, *_: object) -> None:
     frame: FrameType | None = step.f_back
     while frame and frame.f_code is not step.f_code:
         frame = frame.f_back
-    if steps.needs_census(optimizer) and marker.kit:
+    if steps.needs_census(optimizer) and marker.scan_inputs:
         marker.agent.take_census(optimizer)
     if frame is not None or not steps.begins_iteration(optimizer, marker.agent.backward_calls()):
         return

@@ -155,7 +155,7 @@ warnings.simplefilter("ignore")
 sys.setswitchinterval(1e-4)
 workers = [Worker(SEED * 100 + index) for index in range(3)]
 # Scans and collections then spend no time on libraries, so there are many.
-marker.kit["sys"] = {"modules": {"__main__": sys.modules["__main__"]}}
+marker.scan_inputs["sys"] = {"modules": {"__main__": sys.modules["__main__"]}}
 gc.freeze()
 end = time.monotonic() + SECONDS
 with ThreadPoolExecutor() as pool:

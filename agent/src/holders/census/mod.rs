@@ -46,13 +46,13 @@ pub struct Lister<'a, 'b> {
 }
 
 /// One with no scan around it.
-pub fn take<'k>(kit: Object<'k>, access: Access, optimizer: Option<Object<'k>>) -> Option<Census> {
-    let _paused = Paused::new(Heap::find(kit.entry(c"gc")?)?)?;
+pub fn take<'k>(scan_inputs: Object<'k>, access: Access, optimizer: Option<Object<'k>>) -> Option<Census> {
+    let _paused = Paused::new(Heap::find(scan_inputs.entry(c"gc")?)?)?;
     let _gil_kept = GilKept::new();
-    let arena = Arena::new(kit.gil());
-    let mut kinds = Kinds::new(kit)?;
-    let tensors = Tensors::new(kit)?;
-    Lister::new(&mut kinds, &tensors, &arena, access, LONGEST_CENSUS).list(kit, optimizer, false)
+    let arena = Arena::new(scan_inputs.gil());
+    let mut kinds = Kinds::new(scan_inputs)?;
+    let tensors = Tensors::new(scan_inputs)?;
+    Lister::new(&mut kinds, &tensors, &arena, access, LONGEST_CENSUS).list(scan_inputs, optimizer, false)
 }
 
 impl<'a, 'b> Lister<'a, 'b> {
@@ -81,11 +81,11 @@ impl<'a, 'b> Lister<'a, 'b> {
     /// It starts from the running frames, and from `others`.
     pub fn list(
         mut self,
-        kit: Object<'a>,
+        scan_inputs: Object<'a>,
         others: impl IntoIterator<Item = Object<'a>>,
         has_failed: bool,
     ) -> Option<Census> {
-        let mut seeds = self.seeds_in_frames(kit)?;
+        let mut seeds = self.seeds_in_frames(scan_inputs)?;
         seeds.extend(others);
         let modules =
             Vec::from_iter(seeds.iter().copied().filter(|&seed| self.kinds.of(seed).is_nn_module()));

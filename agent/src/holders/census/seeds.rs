@@ -15,13 +15,13 @@ const DEEPEST_INPUT: usize = 3;
 
 impl<'a> Lister<'a, '_> {
     /// The outermost frame's first. They are variables, attributes of a `self`, or the main script's globals.
-    pub(super) fn seeds_in_frames(&mut self, kit: Object<'a>) -> Option<Vec<Object<'a>>> {
+    pub(super) fn seeds_in_frames(&mut self, scan_inputs: Object<'a>) -> Option<Vec<Object<'a>>> {
         let values_of = |namespace: Object<'a>| namespace.entries().take(MOST_VALUES).map(|(_, value)| value);
-        let call = kit.entry(c"module_call");
+        let call = scan_inputs.entry(c"module_call");
         let mut found = Vec::new();
         let mut main = None;
         let mut is_in_forward = false;
-        for (scope, _) in python::running(kit.gil())? {
+        for (scope, _) in python::running(scan_inputs.gil())? {
             main = main.or(scope.globals().filter(|globals| name_of(*globals) == "__main__"));
             let is_outermost_call = Some(scope.code) == call && !std::mem::replace(&mut is_in_forward, true);
             for variable in scope.variables().filter(|variable| variable.value.is_container()) {
