@@ -36,19 +36,7 @@ impl Rank {
 
     fn stack(&mut self, caller: StackId, function: &str, line: u32) -> Result<StackId> {
         let (file, id) = (String::from("train.py"), self.process.stacks.count() as StackId);
-        let frame = Frame {
-            path: file.clone(),
-            file,
-            line: Some(line),
-            function: function.into(),
-            origin: Origin::User,
-            source: None,
-            loop_line: None,
-            branch_line: None,
-            statement_line: None,
-            class: None,
-            native: None,
-        };
+        let frame = Frame::new(file.clone(), file, Some(line), function.into(), Origin::User);
         self.note(Note::Frame(frame))?;
         self.note(Note::Stack(caller, id - 1)).map(|()| id)
     }

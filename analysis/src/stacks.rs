@@ -267,19 +267,7 @@ mod tests {
         let mut stacks = Stacks::default();
         for (depth, &origin) in (0..).zip(origins) {
             let text = String::new;
-            stacks.add_frame(Frame {
-                path: text(),
-                file: text(),
-                line: None,
-                function: text(),
-                origin,
-                source: None,
-                loop_line: None,
-                branch_line: None,
-                statement_line: None,
-                class: None,
-                native: None,
-            });
+            stacks.add_frame(Frame::new(text(), text(), None, text(), origin));
             assert!(stacks.add_stack(depth, depth));
         }
         stacks.site(origins.len() as StackId)

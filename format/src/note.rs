@@ -304,6 +304,23 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// It has nothing that comes from reading the source or the binary.
+    pub fn new(path: String, file: String, line: Option<u32>, function: String, origin: Origin) -> Self {
+        Self {
+            path,
+            file,
+            line,
+            function,
+            class: None,
+            origin,
+            source: None,
+            loop_line: None,
+            branch_line: None,
+            statement_line: None,
+            native: None,
+        }
+    }
+
     pub fn remark(&self) -> Option<Remark> {
         Remark::ALL.into_iter().find(|remark| self.origin == Origin::Remark && self.function == remark.code())
     }

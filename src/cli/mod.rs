@@ -249,6 +249,10 @@ pub struct DiffArguments {
 }
 
 #[derive(Args)]
+#[command(
+    mut_arg("rank", |rank| rank.help("The process with this rank [default: the one that ran out of memory, or has the highest peak]")),
+    mut_arg("device", |device| device.help("The CUDA device with this index, as in 0 or cuda:0 [default: chosen in the same way]"))
+)]
 pub struct WhatIfArguments {
     /// A run's folder, one process's file, a PyTorch snapshot, or a folder of those
     pub trace: PathBuf,
@@ -263,15 +267,8 @@ pub struct WhatIfArguments {
     pub without: Vec<usize>,
     #[arg(long, value_enum, default_value_t)]
     pub format: PlainFormat,
-    /// The process with this rank [default: the one that ran out of memory, or has the highest peak]
-    #[arg(long, value_name = "N")]
-    pub rank: Option<u32>,
-    /// The process with this id
-    #[arg(long, value_name = "N", conflicts_with = "rank")]
-    pub pid: Option<u32>,
-    /// The CUDA device with this index, as in 0 or cuda:0 [default: chosen in the same way]
-    #[arg(long, value_name = "N", value_parser = quantities::device)]
-    pub device: Option<Device>,
+    #[command(flatten)]
+    pub target: Target,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -330,6 +327,13 @@ pub struct Selection {
     /// Which memory to show
     #[arg(long, value_enum, default_value_t)]
     pub memory: MemoryChoice,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+/// One device of one process.
+#[derive(Args)]
+pub struct Target {
     /// The process with this rank [default: the first]
     #[arg(long, value_name = "N")]
     pub rank: Option<u32>,
@@ -339,6 +343,12 @@ pub struct Selection {
     /// The CUDA device with this index, as in 0 or cuda:0 [default: the one with the highest peak]
     #[arg(long, value_name = "N", value_parser = quantities::device)]
     pub device: Option<Device>,
+}
+
+impl Target {
+    pub fn names_process(&self) -> bool {
+        self.rank.is_some() || self.pid.is_some()
+    }
 }
 
 #[derive(Args)]

@@ -65,19 +65,7 @@ impl Places {
             }
             None => self.classify(path, process),
         };
-        let frame = Frame {
-            path: path.into(),
-            file,
-            line,
-            function: function.into(),
-            origin,
-            source: None,
-            loop_line: None,
-            branch_line: None,
-            statement_line: None,
-            class: None,
-            native: None,
-        };
+        let frame = Frame::new(path.into(), file, line, function.into(), origin);
         self.with_source(frame, process)
     }
 

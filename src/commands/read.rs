@@ -111,8 +111,8 @@ fn write_history(
     render: impl Fn(&Trace, Position, Position) -> Result<Vec<u8>>,
 ) -> Result<ExitCode> {
     let set = open(selection, output)?;
-    let trace = choose_process(&set.traces, selection.rank, selection.pid)?;
-    let device = choose_device(trace, selection.device)?;
+    let trace = choose_process(&set.traces, selection.target.rank, selection.target.pid)?;
+    let device = choose_device(trace, selection.target.device)?;
     let at = selection.at.clone().unwrap_or(Moment::last_of(trace)).find(trace, device)?;
     let since = selection.since.as_ref().map(|since| since.find_before(&at, trace, device)).transpose()?;
     let from = since.map_or(0, |since| since.position);
@@ -138,7 +138,7 @@ fn write_live_set(
     render: impl Fn(&Trace, &LiveSet) -> Result<Vec<u8>>,
 ) -> Result<ExitCode> {
     let set = open(selection, output)?;
-    let trace = choose_process(&set.traces, selection.rank, selection.pid)?;
+    let trace = choose_process(&set.traces, selection.target.rank, selection.target.pid)?;
     let memory = MemoryFilter::from(selection.memory);
     let has_blocks =
         memory == MemoryFilter::Live || memory == MemoryFilter::All && trace.process.has_pytorch();
@@ -147,7 +147,7 @@ fn write_live_set(
     {
         bail!("the trace has no blocks to show: {reason}");
     }
-    let device = choose_device(trace, selection.device)?;
+    let device = choose_device(trace, selection.target.device)?;
     let live_set = LiveSet::in_trace(
         trace,
         device,

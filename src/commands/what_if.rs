@@ -81,8 +81,8 @@ fn findings_to_leave_out<'a>(
         return Ok(Vec::new());
     }
     let findings = Verdict::of(set, &Scope::Job, ignore)?.findings;
-    let wanted = match arguments.rank.is_some() || arguments.pid.is_some() {
-        true => Some(choose_process(&set.traces, arguments.rank, arguments.pid)?),
+    let wanted = match arguments.target.names_process() {
+        true => Some(choose_process(&set.traces, arguments.target.rank, arguments.target.pid)?),
         false => None,
     };
     let find = |&number: &usize| {
@@ -127,20 +127,23 @@ fn choose<'a>(
         || set.traces.iter().rev().max_by_key(|trace| (failed_device(trace).is_some(), peak(trace)));
     let trace = match left_out {
         Some(found) => found.trace,
-        None if arguments.rank.is_some() || arguments.pid.is_some() => {
-            choose_process(&set.traces, arguments.rank, arguments.pid)?
+        None if arguments.target.names_process() => {
+            choose_process(&set.traces, arguments.target.rank, arguments.target.pid)?
         }
         None => fullest().context("the run has no trace")?,
     };
-    if set.traces.len() > 1 && arguments.rank.is_none() && arguments.pid.is_none() {
+    if set.traces.len() > 1 && !arguments.target.names_process() {
         let name = text::process_name(&trace.process);
         say(format!(
             "replaying {name} of {} processes; choose another with --rank or --pid",
             set.traces.len()
         ));
     }
-    let device =
-        arguments.device.or(left_out.map(|found| found.finding.device)).or_else(|| failed_device(trace));
+    let device = arguments
+        .target
+        .device
+        .or(left_out.map(|found| found.finding.device))
+        .or_else(|| failed_device(trace));
     Ok((trace, choose_device(trace, device)?))
 }
 

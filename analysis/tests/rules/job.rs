@@ -314,20 +314,7 @@ impl Judged {
 }
 
 fn frame(file: &str, function: &str, line: u32, origin: Origin) -> Frame {
-    let (path, file, function) = (file.into(), file.into(), function.into());
-    Frame {
-        path,
-        file,
-        line: Some(line),
-        function,
-        origin,
-        source: None,
-        loop_line: None,
-        branch_line: None,
-        statement_line: None,
-        class: None,
-        native: None,
-    }
+    Frame::new(file.into(), file.into(), Some(line), function.into(), origin)
 }
 
 fn holder(held: Held, blocks: &[(Tensor, u64)]) -> Holder {

@@ -125,19 +125,13 @@ mod tests {
     use super::*;
 
     fn frame(file: &str, line: u32, function: &str) -> Frame {
-        Frame {
-            path: format!("/home/ann/project/{file}"),
-            file: file.into(),
-            line: Some(line),
-            function: function.into(),
-            origin: Origin::User,
-            source: None,
-            loop_line: None,
-            branch_line: None,
-            statement_line: None,
-            class: None,
-            native: None,
-        }
+        Frame::new(
+            format!("/home/ann/project/{file}"),
+            file.into(),
+            Some(line),
+            function.into(),
+            Origin::User,
+        )
     }
 
     fn matches(pattern: &str) -> bool {

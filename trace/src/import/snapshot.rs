@@ -380,19 +380,7 @@ impl Contents {
             } else {
                 (Origin::Framework, if matches!(path, "" | "??") { "C++" } else { path }.into())
             };
-            self.note(Note::Frame(Frame {
-                path: path.into(),
-                file,
-                line,
-                function: function.into(),
-                origin,
-                source: None,
-                loop_line: None,
-                branch_line: None,
-                statement_line: None,
-                class: None,
-                native: None,
-            }));
+            self.note(Note::Frame(Frame::new(path.into(), file, line, function.into(), origin)));
         }
         let next = self.stacks.len() as StackId + 1;
         let stack = *self.stacks.entry((caller, frame)).or_insert(next);
