@@ -134,38 +134,35 @@ impl Driver {
     pub fn take_return(&mut self, event: &Return, out: &mut Outbox) {
         let thread = event.header.thread;
         if self.entered.get(&thread).is_some_and(|entered| entered.call.stack_pointer == event.stack_pointer)
+            && let Some(entered) = self.entered.remove(&thread)
         {
-            self.entered
-                .remove(&thread)
-                .into_iter()
-                .for_each(|entered| self.finish(&entered, Some(event), out));
+            self.finish(&entered, Some(event), out);
         }
     }
 
     /// Without its return, a call counts as a success that handed nothing back.
     pub fn finish(&mut self, entered: &Entered, returned: Option<&Return>, out: &mut Outbox) {
-        let (call, result) = (&entered.call, returned.map_or(0, |event| event.header.detail as i32));
+        let call = &entered.call;
+        let result = returned.map_or(0, |event| event.header.detail as i32);
         let shape = match entered.function {
             Function::Memory(shape) => shape,
             Function::Context(kind) => {
-                let ended = (result == 0)
-                    .then(|| self.change_context(kind, call, returned.map(|event| event.behind[0])));
-                let ending = |context| DriverCall {
-                    time_ns: out.time_ns,
-                    context,
-                    ..DriverCall::of(Action::EndContext)
-                };
-                return ended
-                    .flatten()
-                    .map(ending)
-                    .into_iter()
-                    .for_each(|call| out.send(&Record::Driver(call)));
+                if result == 0
+                    && let Some(context) =
+                        self.change_context(kind, call, returned.map(|event| event.behind[0]))
+                {
+                    let ending =
+                        DriverCall { time_ns: out.time_ns, context, ..DriverCall::of(Action::EndContext) };
+                    out.send(&Record::Driver(ending));
+                }
+                return;
             }
         };
         let context =
             self.current.get(&call.header.thread).and_then(|stack| stack.last()).copied().unwrap_or(0);
-        let (known, likely, used_reserves) =
-            (self.devices.get(&context).copied(), self.likely_device, self.uses_reserves);
+        let known = self.devices.get(&context).copied();
+        let likely = self.likely_device;
+        let used_reserves = self.uses_reserves;
         if shape == Shape::DestroyPool && result == 0 {
             self.pools.remove(&call.arguments[0]);
         }
@@ -190,7 +187,8 @@ impl Driver {
 
     /// Returns the context that has ended, if any.
     fn change_context(&mut self, kind: ContextCall, call: &Call, made: Option<u64>) -> Option<u64> {
-        let (stack, first) = (self.current.entry(call.header.thread).or_default(), call.arguments[0]);
+        let stack = self.current.entry(call.header.thread).or_default();
+        let first = call.arguments[0];
         match kind {
             ContextCall::Set => {
                 stack.pop();
@@ -207,7 +205,8 @@ impl Driver {
                 return Some(first);
             }
             ContextCall::RetainPrimary => {
-                let (context, device) = (made?, call.arguments[1] as u32);
+                let context = made?;
+                let device = call.arguments[1] as u32;
                 self.devices.insert(context, device);
                 let references = self.primaries.get(&device).map_or(0, |primary| primary.1);
                 self.primaries.insert(device, (context, references + 1));

@@ -31,7 +31,8 @@ pub struct Image {
 impl Image {
     pub fn read(file: File) -> Option<Self> {
         let (build_id, code) = with_elf(&file, |elf| {
-            let (id, order) = (elf.build_id().ok().flatten().unwrap_or_default(), elf.endian());
+            let id = elf.build_id().ok().flatten().unwrap_or_default();
+            let order = elf.endian();
             let is_code = |header: &&object::elf::ProgramHeader64<_>| {
                 header.p_type(order) == object::elf::PT_LOAD
                     && header.p_flags(order).contains(object::elf::PF_X)

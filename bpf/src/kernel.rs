@@ -75,7 +75,8 @@ impl Kernel {
 
     /// `take` gets each event.
     pub fn ring(&self, mut take: impl FnMut(&[u8]) + 'static) -> Result<RingBuffer<'static>> {
-        let (events, mut builder) = (map(&self.object, "events")?, RingBufferBuilder::new());
+        let events = map(&self.object, "events")?;
+        let mut builder = RingBufferBuilder::new();
         builder.add(&events, move |event| {
             take(event);
             0
@@ -93,7 +94,8 @@ impl Kernel {
             Probe::CodeDeath => "on_code_death",
             Probe::Empty => "do_nothing",
         })?;
-        let (pid, retprobe) = (pid as i32, probe == Probe::Return);
+        let pid = pid as i32;
+        let retprobe = probe == Probe::Return;
         if self.has_joint_links && !places.is_empty() {
             let (offsets, cookies) =
                 places.iter().map(|&(offset, cookie)| (offset as usize, u64::from(cookie))).unzip();
@@ -144,7 +146,9 @@ impl Kernel {
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        self.removals.drain(..).for_each(|removal| _ = removal.join());
+        for removal in self.removals.drain(..) {
+            let _ = removal.join();
+        }
     }
 }
 

@@ -11,9 +11,9 @@ const CAP_SYS_ADMIN: u32 = 21;
 const FIRST_USER_NAMESPACE: &str = "user:[4026531837]";
 const SYS_URETPROBE: libc::c_long = 335;
 
-const HOW_TO_GET_PRIVILEGE: &str = "run gpuleak with sudo. For a job in a container, run it on the host, or give the container \
-    the rights: in Docker --cap-add SYS_ADMIN --cap-add SYS_PTRACE, in Kubernetes the same two under \
-    securityContext.capabilities.add, or kubectl debug --target with --profile=sysadmin";
+const HOW_TO_GET_PRIVILEGE: &str = "run gpuleak with sudo. For a job in a container, run it on the host, or \
+    give the container the rights: in Docker --cap-add SYS_ADMIN --cap-add SYS_PTRACE, in Kubernetes the \
+    same two under securityContext.capabilities.add, or kubectl debug --target with --profile=sysadmin";
 pub const OLDEST_TESTED_KERNEL: &str = "Linux 6.1";
 
 pub fn kernel_release() -> String {

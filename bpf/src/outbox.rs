@@ -20,7 +20,8 @@ impl Batch {
 
     /// The next record's offset and words.
     pub fn pop(&mut self) -> Option<(u64, &[u64])> {
-        let (at, length) = (self.read, *self.words.get(self.read)? as usize);
+        let at = self.read;
+        let length = *self.words.get(self.read)? as usize;
         self.read += 2 + length;
         Some((self.start + at as u64, &self.words[at + 2..self.read]))
     }

@@ -62,7 +62,8 @@ impl Mapping {
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |byte| *byte == b' ');
         let [span, access, offset, device, inode] = [(); 5].map(|()| str::from_utf8(fields.next()?).ok());
-        let (path, number) = (fields.next()?.trim_ascii_start(), |text| u64::from_str_radix(text, 16).ok());
+        let path = fields.next()?.trim_ascii_start();
+        let number = |text| u64::from_str_radix(text, 16).ok();
         let (start, end) = span?.split_once('-')?;
         (access?.contains('x') && path.starts_with(b"/")).then_some(())?;
         Some(Self {
@@ -147,7 +148,8 @@ impl Space {
     /// The callers of a function that has just been entered, innermost first. `stack` starts at its stack pointer.
     pub fn unwind(&mut self, call: &Call, stack: &[u8]) -> Vec<NativeFrame> {
         let mut read = |address| stack_word(call, stack, address).ok_or(());
-        let (mut frames, mut caller) = (Vec::new(), Ok(Some(call.return_address)));
+        let mut frames = Vec::new();
+        let mut caller = Ok(Some(call.return_address));
         let mut registers = UnwindRegsX86_64::new(
             call.return_address,
             call.stack_pointer.wrapping_add(8),

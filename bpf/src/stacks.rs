@@ -102,7 +102,8 @@ impl Stacks {
         out: &mut Outbox,
     ) -> Vec<Key> {
         let mut keys = vec![self.define(call, out, |key| Record::DriverFrame { key, name: call.into() })];
-        let (has_python, mut python) = (!python.is_empty(), python.into_iter().peekable());
+        let has_python = !python.is_empty();
+        let mut python = python.into_iter().peekable();
         for native in natives {
             keys.extend(
                 std::iter::from_fn(|| python.next_if(|(_, anchor)| (*anchor as u64) < native.stack_pointer))
@@ -133,7 +134,8 @@ impl Stacks {
         }
         let (library, offset) = match mapping.and_then(|mapping| Some((mapping, space.load(mapping)?))) {
             Some((mapping, loaded)) => {
-                let (path, build_id) = (mapping.path.to_string_lossy(), loaded.image.build_id.as_str());
+                let path = mapping.path.to_string_lossy();
+                let build_id = loaded.image.build_id.as_str();
                 let record = |key| Record::Library { key, path, build_id: build_id.into() };
                 (self.define((&mapping.file, build_id), out, record), address.wrapping_sub(loaded.bias))
             }

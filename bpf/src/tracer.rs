@@ -69,7 +69,9 @@ impl Tracer {
         process.attach_new(&state.kernel).with_context(|| format!("cannot attach to process {pid}"))?;
         ensure!(scope == Scope::Whole || process.has_probes(), "process {pid} has not mapped libcuda.so");
         if scope == Scope::Whole {
-            descendants(pid).into_iter().for_each(|child| state.admit(child, scope));
+            for child in descendants(pid) {
+                state.admit(child, scope);
+            }
             state.tend();
         }
         Ok(state.processes.values().any(Followed::has_probes))
@@ -92,7 +94,9 @@ impl Tracer {
 
 impl Drop for State {
     fn drop(&mut self) {
-        self.processes.values_mut().for_each(|process| process.detach(&mut self.kernel));
+        for process in self.processes.values_mut() {
+            process.detach(&mut self.kernel);
+        }
     }
 }
 
@@ -100,7 +104,8 @@ impl State {
     #[inline]
     fn take(&mut self, event: &[u8]) -> Option<()> {
         let header: Header = bytemuck::pod_read_unaligned(event.get(..size_of::<Header>())?);
-        let (pid, process) = (header.pid, self.processes.get_mut(&header.pid)?);
+        let pid = header.pid;
+        let process = self.processes.get_mut(&header.pid)?;
         match (header.kind, process.scope) {
             (FORKED, Scope::Whole) => {
                 let is_dormant = process.has_used_gpu || process.is_dormant;

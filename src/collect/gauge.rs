@@ -98,7 +98,8 @@ impl Meter {
             for info in found {
                 intake.recorder.note_device(info);
             }
-            (self.answer, self.unconfirmed) = (None, readings);
+            self.answer = None;
+            self.unconfirmed = readings;
             self.pause = SHORTEST_PAUSE.max(took * PAUSE_PER_READING);
             return;
         }
@@ -108,7 +109,9 @@ impl Meter {
         {
             let (answer, receiver) = crossbeam_channel::bounded(1);
             let _ = self.gauge.0.send(Question { pid, driver_path, devices, answer });
-            (self.answer, self.calls_when_asked, self.asked) = (Some(receiver), changes, Instant::now());
+            self.answer = Some(receiver);
+            self.calls_when_asked = changes;
+            self.asked = Instant::now();
         }
     }
 }

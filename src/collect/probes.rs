@@ -30,9 +30,11 @@ impl Probes {
         let (tell, updates) = crossbeam_channel::bounded(MOST_WAITING);
         let thread = thread::spawn(move || match Tracer::load() {
             Ok(tracer) => _ = serve(tracer, &asked, &tell),
-            Err(error) => asked
-                .iter()
-                .for_each(|(pid, _)| _ = tell.send(Update::Followed(pid, Err(anyhow::anyhow!("{error:#}"))))),
+            Err(error) => {
+                for (pid, _) in &asked {
+                    let _ = tell.send(Update::Followed(pid, Err(anyhow::anyhow!("{error:#}"))));
+                }
+            }
         });
         Self { updates, requests, thread }
     }

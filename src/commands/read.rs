@@ -47,7 +47,9 @@ pub fn report(arguments: &ReportArguments) -> Result<ExitCode> {
         }
         None => Vec::new(),
     };
-    breaches.iter().for_each(say);
+    for breach in breaches.iter() {
+        say(breach);
+    }
     Ok(ExitCode::from(if fails || !breaches.is_empty() { Threshold::STATUS } else { 0 }))
 }
 

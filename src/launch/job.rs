@@ -32,7 +32,9 @@ impl Job {
         let mut command = Command::new(&words[0]);
         prepare(command.args(&words[1..]))?;
         inherited.pass_on(&mut command);
-        terminal.iter().try_for_each(|terminal| terminal.lend_to(&mut command))?;
+        if let Some(terminal) = &terminal {
+            terminal.lend_to(&mut command)?;
+        }
         Ok(Self { child: command.spawn()?, has_own_terminal: terminal.is_some() })
     }
 

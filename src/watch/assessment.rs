@@ -125,8 +125,8 @@ impl WatchedRun {
             if is_due && seen.as_ref() != Some(&now) {
                 let began = Instant::now();
                 let _ = assessments.send(self.assessment(std::mem::take(&mut opened)));
-                (seen, due) =
-                    (Some(now), Instant::now() + SHORTEST_PAUSE.max(began.elapsed() * PAUSE_PER_ASSESSMENT));
+                seen = Some(now);
+                due = Instant::now() + SHORTEST_PAUSE.max(began.elapsed() * PAUSE_PER_ASSESSMENT);
             }
             is_woken = match wake_ups.recv_timeout(POLL) {
                 Err(RecvTimeoutError::Disconnected) => return,

@@ -26,7 +26,8 @@ impl Output {
 
     pub fn resize(&mut self, columns: u16) {
         self.columns = NonZeroU16::new(columns).unwrap_or(NARROWEST).max(NARROWEST);
-        (self.offset, self.screen) = (0, vt100::Parser::new(LINES, self.columns, 0));
+        self.offset = 0;
+        self.screen = vt100::Parser::new(LINES, self.columns, 0);
     }
 
     fn unread(&mut self, most_bytes: u64) -> io::Result<Vec<u8>> {

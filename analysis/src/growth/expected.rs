@@ -89,7 +89,8 @@ impl PileContext<'_> {
     /// As when a loop converts each weight: about as many older blocks went while it rose, and as many bytes.
     fn replaces_older_blocks(&self) -> bool {
         let Self { case, pile, .. } = *self;
-        let (first, filled) = (pile.within(case).first, pile.filled());
+        let first = pile.within(case).first;
+        let filled = pile.filled();
         let older = case.survey.lifetimes.all.iter().take_while(|life| life.block.born < first);
         let gone =
             Vec::from_iter(older.filter(|life| {

@@ -122,7 +122,8 @@ impl<'a> Pile<'a> {
     }
 
     pub fn has_pace_of(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.history.rises, other.history.rises);
+        let ours = self.history.rises;
+        let theirs = other.history.rises;
         ours.abs_diff(theirs) <= 1 || SAME_PACE.is_reached(ours.min(theirs), ours.max(theirs))
     }
 }

@@ -48,12 +48,16 @@ impl Clocks {
         let mut by_stack = vec![Vec::new(); stacks.count()];
         let of_kind =
             |is_subtree| clocks.iter().enumerate().filter(move |(_, clock)| clock.is_subtree == is_subtree);
-        of_kind(true).for_each(|(id, clock)| by_stack[clock.stack as usize].push(id));
+        for (id, clock) in of_kind(true) {
+            by_stack[clock.stack as usize].push(id);
+        }
         for stack in 1..by_stack.len() {
             let inherited = by_stack[stacks.caller(stack as StackId) as usize].clone();
             by_stack[stack].extend(inherited);
         }
-        of_kind(false).for_each(|(id, clock)| by_stack[clock.stack as usize].push(id));
+        for (id, clock) in of_kind(false) {
+            by_stack[clock.stack as usize].push(id);
+        }
         let counters =
             clocks.iter().map(|clock| Counter { tick: clock.tick, turn: 0, allocations: 0, last_seen: 0 });
         let lanes = (0..stacks.count() as StackId).map(|stack| stacks.lane(stack)).collect();

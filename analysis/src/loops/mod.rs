@@ -104,7 +104,8 @@ fn greatest_common_divisor(one: u64, other: u64) -> u64 {
 
 impl Loops {
     pub fn find(flow: Flow, stacks: &Stacks, marks: &[Mark]) -> Self {
-        let (parts, count) = (flow.parts(stacks), stacks.count());
+        let parts = flow.parts(stacks);
+        let count = stacks.count();
         let mut callees = vec![Vec::new(); count];
         for part in parts.subtree.iter().skip(1).filter(|part| part.allocations > 0) {
             callees[stacks.caller(part.stack) as usize].push(*part);
@@ -355,9 +356,9 @@ impl Loops {
         }
         let entries = entries.max(header.entries);
         let inner = members.iter().filter(|part| is_more_often(part.entries, entries));
-        phases(inner.copied().collect())
-            .iter()
-            .for_each(|phase| self.find_levels(phase, caller, entries, outer, stacks));
+        for phase in phases(inner.copied().collect()) {
+            self.find_levels(&phase, caller, entries, outer, stacks);
+        }
     }
 
     /// Where threads share a loop, one's entry into the header can hide another's. Its rarest stack counts exactly.
@@ -405,7 +406,8 @@ impl Loops {
 
     /// A loop that does nothing but call a network. Each of its stacks comes a multiple of the turns.
     fn find_in_one_call(&mut self, call: Part, callees: &[Vec<Part>], stacks: &Stacks) {
-        let (mut waiting, mut recurring) = (vec![call], Vec::new());
+        let mut waiting = vec![call];
+        let mut recurring = Vec::new();
         while let Some(part) = waiting.pop() {
             waiting.extend(&callees[part.stack as usize]);
             recurring.extend(
@@ -429,7 +431,9 @@ impl Loops {
             let unit = self.add(clock, turns, stacks.caller(call.stack), &[call], None);
             self.all[unit.within].may_be_layers = true;
             self.own_units[call.stack as usize] = Some(unit);
-            callees[call.stack as usize].iter().for_each(|part| self.assign(part, Some(unit)));
+            for part in &callees[call.stack as usize] {
+                self.assign(part, Some(unit));
+            }
         }
     }
 }

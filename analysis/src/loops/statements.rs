@@ -21,7 +21,8 @@ pub fn count_runs(lines: &mut [Part], stacks: &Stacks) {
     for part in lines {
         let Some(&runs) = statement(part).and_then(|statement| runs.get(&Some(statement))) else { continue };
         if (2..=MOST_VISITS_TO_A_LINE).any(|visits| part.entries.abs_diff(visits * runs) < visits) {
-            (part.entries, part.is_reentered) = (runs, true);
+            part.entries = runs;
+            part.is_reentered = true;
         }
     }
 }

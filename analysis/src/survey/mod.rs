@@ -83,7 +83,8 @@ impl Survey {
         mut replay: impl FnMut(&mut dyn FnMut(Stretch)) -> Result<(), E>,
     ) -> Result<Self, E> {
         let stacks = &records.process.stacks;
-        let (mut flow, mut position) = (Flow::new(stacks), 0);
+        let mut flow = Flow::new(stacks);
+        let mut position = 0;
         replay(&mut |stretch| match stretch {
             Stretch::Events(events) => {
                 for event in events {
@@ -107,7 +108,11 @@ impl Survey {
         let process = records.process;
         let mut pass = Pass::new(records, loops, position);
         replay(&mut |stretch| match stretch {
-            Stretch::Events(events) => events.iter().for_each(|event| pass.see(event)),
+            Stretch::Events(events) => {
+                for event in events {
+                    pass.see(event);
+                }
+            }
             Stretch::Leap(keyframe) => pass.leap(keyframe.into()),
         })?;
         let mut survey = pass.finish();

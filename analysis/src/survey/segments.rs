@@ -23,7 +23,8 @@ impl Survey {
         let next = self.snapshots.partition_point(|placed| placed.position <= ledger.position());
         let recorded =
             |index: usize| Some(Vec::from_iter(self.snapshots.get(index)?.snapshot.on(device).cloned()));
-        let (before, after) = (next.checked_sub(1).and_then(recorded), recorded(next));
+        let before = next.checked_sub(1).and_then(recorded);
+        let after = recorded(next);
         if let Some(segments) =
             before.clone().filter(|_| self.snapshots[next - 1].position == ledger.position())
         {
@@ -85,9 +86,11 @@ fn filled(mut segments: Vec<Segment>, device: Device, ledger: &DeviceLedger) -> 
     segments.sort_by_key(|segment| segment.address);
     let mut blocks = Vec::from_iter(ledger.blocks());
     blocks.sort_unstable_by_key(|block| block.address);
-    let (mut blocks, mut strays) = (blocks.into_iter().peekable(), Vec::new());
+    let mut blocks = blocks.into_iter().peekable();
+    let mut strays = Vec::new();
     for segment in &mut segments {
-        let (mut reached, end) = (segment.address, segment.address.saturating_add(segment.size()));
+        let mut reached = segment.address;
+        let end = segment.address.saturating_add(segment.size());
         segment.blocks.clear();
         while let Some(block) = blocks.next_if(|block| block.address < end) {
             if block.address >= reached && block.size <= end - block.address {

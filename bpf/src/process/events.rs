@@ -43,7 +43,8 @@ impl Followed {
     }
 
     fn python_stack(&mut self, stack: Stack) -> Option<()> {
-        let (python, parcel) = (self.python.as_ref()?, self.threads.parcel(stack.header.thread));
+        let python = self.python.as_ref()?;
+        let parcel = self.threads.parcel(stack.header.thread);
         parcel.frames.truncate(stack.header.detail as usize);
         parcel.end = Some(stack);
         let places = parcel.frames.iter().filter_map(|frame| python.place(frame));
@@ -95,7 +96,9 @@ impl Followed {
             let caller = self.caller(thread);
             stack = self.stacks.python(caller, event.stack, &mut self.out);
         }
-        let (time_ns, device, address) = (event.time_ns, detail as Device, event.address);
+        let time_ns = event.time_ns;
+        let device = detail as Device;
+        let address = event.address;
         self.driver.likely_device = device;
         let report = wire::Report {
             time_ns,
@@ -174,8 +177,8 @@ impl Followed {
             }
             frames = anchors.finish();
         }
-        let (caller, interpreter) =
-            (self.caller(call.header.thread), self.python.as_ref().map(|python| python.home));
+        let caller = self.caller(call.header.thread);
+        let interpreter = self.python.as_ref().map(|python| python.home);
         let keys = self.stacks.mixed(name, natives, frames, &self.space, interpreter, &mut self.out);
         self.stacks.stack(caller, &keys, &mut self.out)
     }

@@ -45,7 +45,9 @@ impl Followed {
             Some(Fact::Sight { layer: Layer::Live, blind: Some(Obstacle::NoPytorch) }),
             Some(Fact::Sight { layer: Layer::Driver, blind: Some(Obstacle::NoDriver) }),
         ];
-        facts.into_iter().flatten().for_each(|fact| self.out.state(fact));
+        for fact in facts.into_iter().flatten() {
+            self.out.state(fact);
+        }
     }
 
     pub(super) fn describe_pytorch(&mut self) {
@@ -62,7 +64,9 @@ impl Followed {
                 folder: folder.to_string_lossy().into(),
             })
         });
-        package.into_iter().for_each(|package| self.out.state(Fact::Package(package)));
+        if let Some(package) = package {
+            self.out.state(Fact::Package(package));
+        }
         let settings = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"].map(|name| self.variable(name));
         let blind = match () {
             () if !self.probes.has_allocator => Some(Obstacle::SilentPytorch),
