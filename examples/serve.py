@@ -24,9 +24,9 @@ encoder = nn.Sequential(nn.Linear(512, 512), nn.GELU(), nn.Linear(512, 512)).cud
 recent_queries: list[torch.Tensor] = []
 
 
-@torch.no_grad()
 def embed(tokens: int) -> torch.Tensor:
-    embedding: torch.Tensor = encoder(torch.randn(tokens, 512, device="cuda"))
+    with torch.no_grad():
+        embedding: torch.Tensor = encoder(torch.randn(tokens, 512, device="cuda"))
     return embedding
 
 

@@ -111,7 +111,7 @@ def elsewhere():
     loop = Node(empty())  # dead cycle Node.next → Node, with Node.value
     loop.next = loop
     del loop
-    capsules = [torch.utils.dlpack.to_dlpack(empty()) for _ in range(4)]  # only C++ code
+    capsules = [torch.utils.dlpack.to_dlpack(empty()) for _ in range(4)]  # no Python path
     scan()
     ready.wait()
     return capsules

@@ -6,7 +6,7 @@ use gpuleak_analysis::{HeldBy, HolderPath, Holding, NativeOwner, Tensor};
 use gpuleak_format::{Role, Root, Step};
 
 const SAVED: &str = " → saved tensors";
-const NO_PATH: &str = "only C++ code";
+const NO_PATH: &str = "no Python path";
 
 pub fn path(path: &HolderPath) -> String {
     let start = match &path.root {
