@@ -5,7 +5,8 @@ import sys
 import time
 
 callbacks = sys.modules["_gpuleak"].bootstrap.watcher.callbacks
-hook, ours = callbacks["torch"], list[float]()
+(hook,) = callbacks["torch"]
+ours = list[float]()
 
 
 def timed(torch: object) -> None:
@@ -14,7 +15,7 @@ def timed(torch: object) -> None:
     ours.append(time.perf_counter() - began)
 
 
-callbacks["torch"] = timed
+callbacks["torch"] = [timed]
 began = time.perf_counter()
 importlib.import_module("torch")
 print([time.perf_counter() - began, *ours])
