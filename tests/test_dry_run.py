@@ -113,6 +113,7 @@ def test_steps_ends_a_loop_that_has_no_optimizer(tmp_path):
     assert "no optimizer had stepped" in traced.dry_run["caveats"][0]
 
 
+@pytest.mark.full
 def test_search_gives_a_value_that_passes_and_the_next_one_fails(tmp_path):
     job = script(tmp_path, TRAINING)
     traced = dry_run(tmp_path, PYTHON, job, "{}", 3, flags=["--memory", "300MiB", "--search", "1..4096"])

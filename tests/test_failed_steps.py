@@ -17,7 +17,10 @@ def passes(job, memory_mib, changes):
     return run(*device(memory_mib=memory_mib), PYTHON, STEPS, job, env=environment).returncode == 0
 
 
-@pytest.mark.parametrize("job", ["gan", "distillation", "two_views", "decoder", "truncated"])
+SLOW_JOBS = ["distillation", "two_views", "decoder", "truncated"]
+
+
+@pytest.mark.parametrize("job", ["gan", *(pytest.param(job, marks=pytest.mark.full) for job in SLOW_JOBS)])
 def test_the_steps_graph_is_no_fault_and_what_is_said_to_fit_passes(tmp_path, job):
     whole = trace_capped(tmp_path, 4096, STEPS, job)
     assert {found["kind"] for found in whole.faults} <= {"stale"}
