@@ -48,12 +48,20 @@ static __always_inline u64 innermost_frame(const Python *python, u64 frame) {
   return frame && python->is_frame_in_cframe ? word_at(frame + python->cframe_frame) : frame;
 }
 
+/* Sets `walk->frame` if the state is this thread's. It is a function, so that its copy is off the stack before the
+ * walk: nested calls share 512 bytes. */
+__noinline int read_own_state(Walk *walk, const Python *python, u64 state, u64 self) {
+  if (!walk || !python) return 0;
+  u64 words[STATE_WORDS];
+  if (bpf_probe_read_user(words, sizeof words, (void *)state) || state_word(words, python->thread_id) != self) return 0;
+  walk->frame = innermost_frame(python, state_word(words, python->thread_frame));
+  return 1;
+}
+
 /* Sets `walk->frame`, and returns the thread's state. The interpreter's list has it with or without the GIL. */
 static __always_inline u64 find_thread(Walk *walk, const Python *python, u64 *last) {
   u64 self = this_pthread(), state = *last;
-  u64 words[STATE_WORDS];
-  if (state && !bpf_probe_read_user(words, sizeof words, (void *)state) && state_word(words, python->thread_id) == self) {
-    walk->frame = innermost_frame(python, state_word(words, python->thread_frame));
+  if (state && read_own_state(walk, python, state, self)) {
     /* A state that runs nothing may have been freed. */
     if (walk->frame && (!python->has_entry_frames || word_at(walk->frame + python->frame_caller))) return state;
   }
