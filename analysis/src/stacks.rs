@@ -165,12 +165,12 @@ impl Stacks {
     /// Its calls can be counted only if its source shows which lines always run.
     pub(crate) fn is_handler(&self, stack: StackId) -> bool {
         let has_source = self.innermost_frame(stack).is_some_and(|frame| frame.source.is_some());
+        if !has_source || !self.knows_branches || self.is_in_network(stack) {
+            return false;
+        }
         let caller = self.outwards(self.caller(stack)).find(|&caller| !self.is_decorator(caller));
         let is_called_by = |activity| caller.is_some_and(|caller| self.is_directly_in(caller, activity));
-        has_source
-            && self.knows_branches
-            && !self.is_in_network(stack)
-            && [Activity::Server, Activity::Thread, Activity::Task].into_iter().any(is_called_by)
+        [Activity::Server, Activity::Thread, Activity::Task].into_iter().any(is_called_by)
     }
 
     /// Whether its innermost frame is of one of the user's, which may stand around several handlers.
@@ -242,7 +242,7 @@ impl Stacks {
         std::iter::successors(self.node(stack), |node| self.node(node.caller)).map(|node| node.frame)
     }
 
-    pub(crate) fn innermost_frame(&self, stack: StackId) -> Option<&Frame> {
+    pub fn innermost_frame(&self, stack: StackId) -> Option<&Frame> {
         self.innermost_first(stack).next()
     }
 

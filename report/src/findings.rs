@@ -13,7 +13,7 @@ use super::ranks;
 use super::text::{self, size};
 use super::wording::{self, replays};
 
-pub const SECONDS_IN_HOUR: f64 = 3600.0;
+const SECONDS_IN_HOUR: f64 = 3600.0;
 const MOST_SITES: usize = 8;
 const MOST_FRAMES: usize = 64;
 const MOST_HOLDINGS: usize = 20;

@@ -36,8 +36,7 @@ impl Settings {
     pub fn notices(&self, traces: &[Trace]) -> Vec<String> {
         let has_frame_in = |trace: &Trace, package: &str| {
             let stacks = &trace.process.stacks;
-            let mut frames =
-                (0..stacks.count()).filter_map(|stack| stacks.innermost_first(stack as _).next());
+            let mut frames = (0..stacks.count()).filter_map(|stack| stacks.innermost_frame(stack as _));
             frames.any(|frame| frame.origin == Origin::User && is_in_package(&frame.path, package))
         };
         let is_unseen = |package: &&String| !traces.iter().any(|trace| has_frame_in(trace, package));

@@ -285,8 +285,7 @@ impl Loops {
         let major = self.all[known..].iter().filter(|found| !found.is_minor);
         let Some(most_turns) = major.map(|found| found.turns).max() else { return };
         // A line that runs at every tenth step looks like one that runs once in an epoch of ten.
-        let loop_line =
-            |part: &Part| stacks.innermost_first(part.stack).next().and_then(|frame| frame.loop_line);
+        let loop_line = |part: &Part| stacks.innermost_frame(part.stack).and_then(|frame| frame.loop_line);
         for part in phase.iter().filter(|part| part.is_subtree && loop_line(part).is_some()) {
             let body =
                 || phase.iter().filter(|other| other.is_subtree && loop_line(other) == loop_line(part));
@@ -309,8 +308,7 @@ impl Loops {
 
     /// A loop that takes another branch in each turn enters none of them often. They count with a line beside them.
     fn adopt_rare_branches(&mut self, phase: &[Part], rare: &[Part], stacks: &Stacks) {
-        let loop_line =
-            |part: &Part| stacks.innermost_first(part.stack).next().and_then(|frame| frame.loop_line);
+        let loop_line = |part: &Part| stacks.innermost_frame(part.stack).and_then(|frame| frame.loop_line);
         let beside = |part: &Part| {
             let alike = phase.iter().filter(|other| other.is_subtree && loop_line(other) == loop_line(part));
             let unit = self.subtree_units[alike.max_by_key(|other| other.entries)?.stack as usize]?;

@@ -10,7 +10,7 @@ use crate::thresholds::{FEWEST_ITERATIONS, MOST_VISITS_TO_A_LINE};
 /// `lines` are those of one call.
 pub fn count_runs(lines: &mut [Part], stacks: &Stacks) {
     let statement = |part: &Part| {
-        let frame = stacks.innermost_first(part.stack).next()?;
+        let frame = stacks.innermost_frame(part.stack)?;
         Some((&frame.function, frame.statement_line.or(frame.line)?))
     };
     let mut runs = FxHashMap::default();

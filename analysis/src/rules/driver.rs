@@ -135,7 +135,7 @@ fn finding(case: &Case, pile: &Pile) -> Finding {
     if finding.memory != Some(Memory::Pinned) {
         pile.add_as_excess(&mut finding);
     }
-    let call = stacks.innermost_first(pile.stack).next().map(|frame| frame.function.clone());
+    let call = stacks.innermost_frame(pile.stack).map(|frame| frame.function.clone());
     finding.evidence.push(Evidence::DriverRose {
         call,
         rises: history.rises.min(history.turns),

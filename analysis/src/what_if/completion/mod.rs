@@ -63,7 +63,7 @@ pub fn complete(case: &Case, failure: &Failure, has_cause: bool, workload: &mut 
     let is_half = shape.is_some_and(|shape| shape.dtype.ends_with("float16"));
     let is_in_last_operator = !is_half
         && stacks.is_directly_in(failed.stack, Activity::Loss)
-        && stacks.innermost_first(failed.stack).next().is_some_and(|frame| frame.file.starts_with("torch/"));
+        && stacks.innermost_frame(failed.stack).is_some_and(|frame| frame.file.starts_with("torch/"));
     let has_more_forward =
         matches!(failed.used.phase, Some(Phase::Forward | Phase::Evaluation)) && !is_in_last_operator;
     let trains = matches!(failed.used.phase, Some(Phase::Forward | Phase::Backward | Phase::Optimizer));
