@@ -6,6 +6,7 @@ pub mod account;
 pub mod budget;
 pub mod colours;
 pub mod diff;
+pub mod documents;
 pub mod dry_run;
 pub mod export;
 pub mod findings;

@@ -10,7 +10,7 @@ use gpuleak_report::flame::Flamegraph;
 use gpuleak_report::live_set::{LiveSet, MemoryFilter, file_suffix};
 use gpuleak_report::model::{ProcessReport, Report};
 use gpuleak_report::timeline::Chart;
-use gpuleak_report::{html, markdown, terminal};
+use gpuleak_report::{documents, terminal};
 use gpuleak_trace::{Moment, Trace, TraceSet};
 
 use crate::cli::Threshold;
@@ -78,13 +78,12 @@ pub fn deliver(
     let mut report = Report::of(&set, &Scope::Job, &settings.ignore)?;
     report.notices.extend(settings.notices(&set.traces));
     metrics.take_findings_of(&report);
-    let text = terminal::render(&report);
-    output::show(&format!("\n{text}\n"));
+    output::show(&format!("\n{}\n", terminal::render(&report)));
     let worst = report.verdict.worst();
     let fit = report.dry_run.as_ref().map_or(String::new(), |dry_run| format!("{}; ", dry_run.in_short));
     let verdict = fit + &report.verdict.text;
     // A full disk does not change the verdict.
-    match write_files(folder, &stem, report, &text, &set.traces, &outcome) {
+    match write_files(folder, &stem, report, &set.traces, &outcome) {
         Ok(()) => {
             say(format!("{verdict}; traces, flamegraphs and this report are in {}", folder.path().display()))
         }
@@ -97,14 +96,11 @@ fn write_files(
     folder: &RunFolder,
     stem: &str,
     report: Report,
-    text: &str,
     traces: &[Trace],
     outcome: &Outcome,
 ) -> Result<()> {
-    folder.write(stem, "txt", text.as_bytes())?;
-    folder.write(stem, "md", markdown::render(&report).as_bytes())?;
-    let report = report.abridged();
-    folder.write(stem, "json", report.json()?.as_bytes())?;
+    let write = |extension: &str, text: String| folder.write(stem, extension, text.as_bytes()).map(drop);
+    let report = documents::render_each(report, traces, write)?;
     let is_drawn =
         |found: &&ProcessReport| found.process.is_seen() && outcome.traces.contains(&found.source.path);
     for process in report.processes.iter().filter(is_drawn).take(DRAWN_PROCESSES) {
@@ -112,7 +108,6 @@ fn write_files(
         draw_timelines(folder, process, one_of_many)?;
         draw_flamegraphs(folder, process.source, one_of_many, outcome)?;
     }
-    folder.write(stem, "html", html::render(&report, traces)?.as_bytes())?;
     Ok(())
 }
 

@@ -12,9 +12,9 @@ use anyhow::{Context, Result, ensure};
 use crossbeam_channel::{Receiver, select};
 use gpuleak_analysis::Scope;
 use gpuleak_format::clock::process_time;
+use gpuleak_report::documents;
 use gpuleak_report::ignore::Pattern;
 use gpuleak_report::model::Report;
-use gpuleak_report::{html, markdown, terminal};
 use gpuleak_trace::TraceSet;
 use serde::{Deserialize, Serialize};
 
@@ -46,10 +46,11 @@ pub fn print(traces: &[PathBuf], untraced: Vec<String>, ignore: &[Pattern]) -> R
     let now = jiff::Zoned::now().strftime("%Y-%m-%d %H:%M:%S %Z");
     report.notices.insert(0, format!("the job was still running when this was written, at {now}"));
     let findings = FindingSummary::all_of(&report);
-    let mut files = vec![("txt".into(), terminal::render(&report)), ("md".into(), markdown::render(&report))];
-    let report = report.abridged();
-    files.push(("json".into(), report.json()?));
-    files.push(("html".into(), html::render(&report, &set.traces)?));
+    let mut files = Vec::new();
+    documents::render_each(report, &set.traces, |extension, text| {
+        files.push((extension.into(), text));
+        Ok(())
+    })?;
     print_json(&InterimReport { files, findings, processor_time: process_time() })
 }
 

@@ -78,7 +78,9 @@ impl Metrics {
     }
 
     pub fn take_findings_of(&self, report: &Report) {
-        self.source.findings.set(FindingSummary::all_of(report));
+        if self.source.status.wants_devices {
+            self.source.findings.set(FindingSummary::all_of(report));
+        }
     }
 }
 
