@@ -34,13 +34,13 @@ pub fn report(arguments: &ReportArguments) -> Result<ExitCode> {
         false => Scope::Job,
     };
     let report = Report::of(&set, &scope, &settings.ignore)?;
+    let fails = arguments.fail_on.is_some_and(|threshold| threshold.is_reached_by(report.verdict.worst()));
     match arguments.format {
         ReportFormat::Text => print(&terminal::render(&report)),
         ReportFormat::Json => print_json(&report),
         ReportFormat::Markdown => print(&markdown::render(&report)),
-        ReportFormat::Html => print(&html::render(&report, &set.traces)?),
+        ReportFormat::Html => print(&html::render(&report.abridged(), &set.traces)?),
     }?;
-    let fails = arguments.fail_on.is_some_and(|threshold| threshold.is_reached_by(report.verdict.worst()));
     let breaches = match arguments.max_peak {
         Some(limit) => {
             Peak::all(&set).and_then(|peaks| budget::above_peak(&peaks, limit)).context("--max-peak")?

@@ -181,6 +181,7 @@ impl<'a> ProcessReport<'a> {
             seen += usize::from(mark.kind == kind);
             mark.kind != kind || seen % stride == 0 || seen == count || mark.index.is_power_of_two()
         });
+        marks.shrink_to_fit();
         self.marks_left_out += before - marks.len();
     }
 
