@@ -175,8 +175,8 @@ impl Stacks {
 
     /// Whether its innermost frame is of one of the user's, which may stand around several handlers.
     pub(crate) fn is_decorator(&self, stack: StackId) -> bool {
-        let frame = self.innermost_frame(stack);
-        frame.is_some_and(|frame| frame.origin == Origin::User && is_decorator(&frame.function))
+        let frame = self.innermost_frame(stack).filter(|frame| frame.origin == Origin::User);
+        frame.is_some_and(|frame| is_decorator(&frame.function, frame.source.as_deref().unwrap_or_default()))
     }
 
     /// Whether others may run the same code in between.

@@ -107,9 +107,14 @@ impl Activity {
     }
 }
 
-/// For a function of the user's: whether it has a name that people give the inner function of a decorator.
-pub fn is_decorator(function: &str) -> bool {
-    ["wrap", "inner", "decorat"].iter().any(|part| function.contains(part))
+/// For a line of the user's. A decorator's inner function passes on whatever arguments it was given. One with fixed
+/// arguments is known only by the names that people give such a function.
+pub fn is_decorator(function: &str, source: &str) -> bool {
+    let mut arguments = source.split(['(', ',']).skip(1).map(str::trim_start);
+    let unpacks_positional =
+        arguments.any(|argument| argument.starts_with('*') && !argument.starts_with("**"));
+    let passes_all_on = unpacks_positional && arguments.any(|argument| argument.starts_with("**"));
+    passes_all_on || ["wrap", "inner", "decorat"].iter().any(|part| function.contains(part))
 }
 
 /// For a library's function.

@@ -1,4 +1,4 @@
-"""One leak, 256 KiB for each of 250 calls of similar(). One decorator and a middleware wrap three
+"""One leak, 256 KiB for each of 250 calls of similar(). Two decorators and a middleware wrap three
 endpoints.
 """
 
@@ -27,16 +27,25 @@ def timed(function):
     @functools.wraps(function)
     def wrapper(*args, **kwargs):
         start = time.monotonic()
-        with torch.no_grad():
-            result = function(*args, **kwargs)
+        result = function(*args, **kwargs)
         timings.append(time.monotonic() - start)
         return result
 
     return wrapper
 
 
+def without_grad(function):
+    @functools.wraps(function)
+    def call(*positional, **named):
+        with torch.no_grad():
+            return function(*positional, **named)
+
+    return call
+
+
 @app.post("/embed")
 @timed
+@without_grad
 def embed(body: dict):
     x = torch.ones(128, 512, device="cuda")
     return {"n": model(x).argmax().item()}
@@ -44,6 +53,7 @@ def embed(body: dict):
 
 @app.post("/classify")
 @timed
+@without_grad
 def classify(body: dict):
     x = torch.ones(16, 512, device="cuda")
     return {"n": model(x).softmax(-1).argmax().item()}
@@ -51,6 +61,7 @@ def classify(body: dict):
 
 @app.post("/similar")
 @timed
+@without_grad
 def similar(body: dict):
     x = torch.ones(128, 512, device="cuda")
     y = model(x).tanh()  # kept
