@@ -321,6 +321,11 @@ impl Frame {
         }
     }
 
+    /// "GPT2MLP.forward", if it has a class.
+    pub fn method(&self) -> Option<String> {
+        self.class.as_ref().map(|class| format!("{class}.{}", self.function))
+    }
+
     pub fn remark(&self) -> Option<Remark> {
         Remark::ALL.into_iter().find(|remark| self.origin == Origin::Remark && self.function == remark.code())
     }

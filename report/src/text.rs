@@ -79,7 +79,7 @@ pub fn site(frame: Option<&Frame>) -> String {
 
 /// "GPT2MLP.forward".
 pub fn qualified(frame: &Frame) -> String {
-    inert(&frame.class.as_ref().map_or(function(frame).into(), |class| format!("{class}.{}", frame.function)))
+    inert(&frame.method().unwrap_or_else(|| function(frame).into()))
 }
 
 /// "step (train.py:12)", with no semicolon, which separates the frames of a folded stack.

@@ -40,6 +40,6 @@ fn seconds_of(case: &Case, within: &Loop) -> Option<f64> {
 
 fn counted_calls(case: &Case, calls: Calls) -> Option<Evidence> {
     let frame = case.process.stacks.innermost_frame(calls.line)?;
-    let function = frame.class.iter().chain([&frame.function]).cloned().collect::<Vec<_>>().join(".");
+    let function = frame.method().unwrap_or_else(|| frame.function.clone());
     Some(Evidence::CountsCalls { function, line: frame.line.filter(|_| !calls.are_all) })
 }

@@ -23,6 +23,7 @@ class StepCounter:
         # The id of the optimizer that made the last step, if the agent may mark its next ones by itself.
         self.repeater: int | None = None
         # For that one: how many weights had state, how many steps may be marked so, and how many have been.
+        # The first is copied from `optimizers`, to save a lookup at every step.
         self.repeater_state = 0
         self.most_repeats = 0
         self.repeats = 0
