@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -12,6 +13,17 @@ VERSIONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
 def pytest_configure():
     # A shell's background job ignores SIGINT, and every traced job would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def answer(record_property):
+    """Records what a test has measured, for gpu-check's summary."""
+
+    def record(**figures):
+        for name, value in figures.items():
+            record_property(name, json.dumps(value))
+
+    return record
 
 
 def build_probe(folder, *flags):

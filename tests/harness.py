@@ -81,6 +81,22 @@ def release_device(name, memory_mib=None):
     return [*device(memory_mib=memory_mib, simulated=True), "--torch", name]
 
 
+def printed(result):
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def untraced(folder, *command):
+    return printed(run(*device(), *command, cwd=folder))
+
+
+def leaks_of(traced):
+    return [
+        (found["kind"], Path(found["site"]["file"]).name, found["site"]["line"], found["bytes_per_iteration"])
+        for found in traced.faults
+    ]
+
+
 def report_of(*traces):
     result = gpuleak("report", *traces, "--format", "json")
     assert result.returncode == 0, result.stderr

@@ -4,7 +4,6 @@ Each test records what it measured before it asserts anything, and gpu-check col
 """
 
 import importlib.util
-import json
 import os
 import re
 import shutil
@@ -22,12 +21,15 @@ from harness import (
     ROOT,
     device,
     dry_run,
+    leaks_of,
     line_of,
+    printed,
     run,
     script,
     trace,
     trace_capped,
     trace_source,
+    untraced,
     what_if,
 )
 from test_driver import MODES
@@ -40,24 +42,6 @@ HAS_HEADERS = (WHEEL / "include/cuda_runtime_api.h").exists() and (CRT / "crt").
 NVCC = shutil.which("nvcc") or shutil.which(
     "nvcc", path=f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"
 )
-
-
-@pytest.fixture
-def answer(record_property):
-    def record(**figures):
-        for name, value in figures.items():
-            record_property(name, json.dumps(value))
-
-    return record
-
-
-def printed(result):
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout.splitlines()[-1])
-
-
-def untraced(folder, *command):
-    return printed(run(*device(), *command, cwd=folder))
 
 
 def build_runtime(folder, compiler, cudart="shared"):
@@ -91,13 +75,6 @@ def ledger_of(traced, kinds):
 def outside_pytorch(traced):
     other = traced.process["devices"][0]["other"]
     return other and other["live_bytes"]
-
-
-def leaks_of(traced):
-    return [
-        (found["kind"], Path(found["site"]["file"]).name, found["site"]["line"], found["bytes_per_iteration"])
-        for found in traced.faults
-    ]
 
 
 @pytest.mark.parametrize(("compiler", "cudart"), [("gcc", "shared"), ("nvcc", "shared"), ("nvcc", "static")])
