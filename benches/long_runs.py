@@ -22,8 +22,11 @@ def cpu_seconds(pid: int) -> tuple[float, float]:
     return (user + system) / ticks_a_second, (children_user + children_system) / ticks_a_second
 
 
-def resident_bytes(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+def resident_bytes(pid: int) -> tuple[int, int]:
+    """All of them, and those of mapped files, which the kernel can take back."""
+    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    everything, of_files = (int(fields[name].removesuffix("kB")) << 10 for name in ("VmRSS", "RssFile"))
+    return everything, of_files
 
 
 def collector() -> None:
@@ -38,11 +41,13 @@ def collector() -> None:
             memory = []
             for _ in range(MINUTES):
                 events += job.ask("keep_pace 60")
-                memory.append(resident_bytes(pid) / MIB)
+                memory.append(resident_bytes(pid))
             elapsed = time.monotonic() - began
             own, reports = (now - then for now, then in zip(cpu_seconds(pid), before, strict=True))
     print(f"{MINUTES} minutes of training with --metrics, at {events / elapsed:,.0f} events a second")
-    print(f"  {'resident MiB, by the minute':36} {' '.join(f'{size:.1f}' for size in memory)}")
+    names = ["resident MiB, by the minute", "of which mapped libraries"]
+    for name, sizes in zip(names, zip(*memory, strict=True), strict=True):
+        print(f"  {name:36} {' '.join(f'{size / MIB:.1f}' for size in sizes)}")
     print(f"  {'share of a core, collecting':36} {own / elapsed:6.1%}")
     print(f"  {'and keeping the report current':36} {reports / elapsed:6.1%}")
 
