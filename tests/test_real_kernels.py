@@ -20,7 +20,7 @@ from harness import (
 
 pytestmark = pytest.mark.full
 
-WORKLOADS = JOBS / "workloads.py"
+REAL_KERNELS = JOBS / "real_kernels.py"
 NAMES = [
     "inductor",
     "graph_trees",
@@ -34,10 +34,10 @@ NAMES = [
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_workload_is_unchanged_and_only_its_leak_is_found(tmp_path, answer, name):
-    healthy = trace(tmp_path, PYTHON, WORKLOADS, name)
-    leaking = trace(tmp_path, PYTHON, WORKLOADS, name, "--leak")
-    plain, job = untraced(tmp_path, PYTHON, WORKLOADS, name), printed(healthy.result)
+def test_a_job_is_unchanged_and_only_its_leak_is_found(tmp_path, answer, name):
+    healthy = trace(tmp_path, PYTHON, REAL_KERNELS, name)
+    leaking = trace(tmp_path, PYTHON, REAL_KERNELS, name, "--leak")
+    plain, job = untraced(tmp_path, PYTHON, REAL_KERNELS, name), printed(healthy.result)
     (card,) = healthy.process["devices"]
     answer(verdicts=[healthy.report["verdict"], leaking.report["verdict"]], sum=card["memory"])
     answer(peaks={"untraced": plain["peak"], "traced": job["peak"], "report": card["peak"]["live_bytes"]})
@@ -45,7 +45,7 @@ def test_a_workload_is_unchanged_and_only_its_leak_is_found(tmp_path, answer, na
     if ON_GPU:
         assert job["results"] == pytest.approx(plain["results"], rel=0.01)
     assert healthy.report["verdict"] == "no leak, no waste"
-    assert leaks_of(leaking) == [("growth", WORKLOADS.name, line_of(WORKLOADS, "# site"), 4 * MIB)]
+    assert leaks_of(leaking) == [("growth", REAL_KERNELS.name, line_of(REAL_KERNELS, "# site"), 4 * MIB)]
     assert what_if(healthy.folder)["reproduced"]
 
 

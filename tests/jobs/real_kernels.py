@@ -1,4 +1,4 @@
-"""Usage: workloads.py NAME [--leak]. Loops on NVIDIA's own libraries, and prints its results and its peak."""
+"""Usage: real_kernels.py NAME [--leak]. Loops on NVIDIA's libraries, and prints its results and its peak."""
 
 import json
 import sys
