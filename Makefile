@@ -1,6 +1,8 @@
 # Every target installs what it needs first.
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 PYTHON := .venv/bin/python
+# They are named one by one, so that PyTorch and the rest come from .venv.
+DEEPSPEED_NEEDS := einops hjson msgpack ninja py-cpuinfo
 
 .PHONY: setup build venv binary fixtures demo lint test test-full bench gpu-check samples wheel
 
@@ -12,8 +14,8 @@ fixtures: setup
 	@$(MAKE) --no-print-directory -C gpusim test-programs
 	@scripts/install-tools --tests
 	cargo build --release --locked --workspace --examples
-	@test -d target/cupti-12 || $(PYTHON) -m pip install --quiet --target target/cupti-12 nvidia-cuda-cupti-cu12==12.9.79
-	@test -d target/bitsandbytes || $(PYTHON) -m pip install --quiet --no-deps --target target/bitsandbytes bitsandbytes==0.51.0
+	@scripts/install-packages cupti-12 nvidia-cuda-cupti-cu12==12.9.79
+	@scripts/install-packages bitsandbytes --no-deps bitsandbytes==0.51.0
 
 build:
 	@scripts/install-tools
@@ -43,9 +45,9 @@ test: lint fixtures
 test-full: fixtures wheel
 	PROPTEST_CASES=5000 cargo test --release --locked --workspace
 	@scripts/install-versions
-	@scripts/install-deepspeed
-	@scripts/install-trackers
-	@scripts/install-servers
+	@scripts/install-packages deepspeed --no-deps deepspeed==0.20.4 $(DEEPSPEED_NEEDS)
+	@scripts/install-packages trackers wandb==0.32.0 mlflow-skinny==3.19.0
+	@scripts/install-packages servers flask==3.1.3 aiohttp==3.14.5 grpcio==1.86.1
 	@scripts/install-pythons
 	@scripts/install-systems
 	GPULEAK_TEST_FULL=1 $(PYTHON) -m pytest -m "(full or every_python) and not alone"
