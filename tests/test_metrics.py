@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import time
@@ -235,3 +236,25 @@ def test_prometheus_scrapes_a_server_that_leaks_in_one_endpoint(tmp_path):
     print(requests, growth, finding["bytes_per_iteration"], finding["bytes_per_hour"])
     assert finding["bytes_per_iteration"] == pytest.approx(bytes_per_request, rel=0.1)
     assert finding["bytes_per_hour"] == pytest.approx(requests * bytes_per_request / seconds * 3600, rel=0.1)
+
+
+@pytest.mark.full
+def test_wandb_records_the_metrics_with_the_setting_in_the_manual(tmp_path):
+    require_installed((ROOT / "target/trackers/installed").exists(), "wandb")
+    source = """
+        import time, torch, wandb
+        kept = torch.ones(3 << 20, device="cuda")
+        endpoints = {"gpuleak": input()}
+        settings = wandb.Settings(x_stats_open_metrics_endpoints=endpoints, x_stats_sampling_interval=0.5)
+        with wandb.init(mode="offline", settings=settings):
+            time.sleep(10)
+    """
+    env = {"PYTHONPATH": str(ROOT / "target/trackers"), "WANDB_ERROR_REPORTING": "false"}
+    flags = ["--metrics-port", "0"]
+    with tracing(tmp_path, PYTHON, script(tmp_path, source), flags=flags, env=env) as running:
+        print(running.metrics_url(), file=running.process.stdin, flush=True)
+        running.end()
+    (log,) = tmp_path.glob("wandb/latest-run/*.wandb")
+    assert re.search(
+        rb"openmetrics\.gpuleak\.gpuleak_live_bytes\.\d.{1,4}1\.2582912e\+07", log.read_bytes(), re.S
+    )
