@@ -3,11 +3,12 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
-from workers import GPULEAK, worker
+from workers import GPULEAK, HERE, worker
 
 MIB = 1 << 20
 EVENTS_A_SECOND = 100_000
@@ -53,11 +54,7 @@ def collector() -> None:
 
 
 def most_resident_bytes(*command: object) -> int:
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 0
-    return usage.ru_maxrss << 10
+    return int(subprocess.check_output([sys.executable, HERE / "peak_memory.py", *map(str, command)]))
 
 
 def report_memory() -> None:
