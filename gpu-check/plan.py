@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import textwrap
 import time
 import xml.etree.ElementTree as ElementTree
 from concurrent.futures import ThreadPoolExecutor
@@ -88,7 +89,9 @@ def run_one(runner: Runner, test: Test) -> None:
     else:
         read_outcome(test, junit, status)
     reason = f": {test.reason.splitlines()[0][:200]}" if test.reason else ""
-    sys.stdout.write(f"{test.outcome:8} {test.seconds:5.1f} s  {test.id}{reason}\n")
+    # A traceback's first line does not say what went wrong.
+    details = f"{textwrap.indent(test.reason, '    ')}\n" if test.outcome == "failed" else ""
+    sys.stdout.write(f"{test.outcome:8} {test.seconds:5.1f} s  {test.id}{reason}\n{details}")
 
 
 def read_outcome(test: Test, junit: Path, status: int) -> None:
